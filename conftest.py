@@ -22,10 +22,13 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 
 
 @pytest.fixture
-def no_compilation(caplog, monkeypatch):
-    # Earlier tests' calls count towards clearing JAX's caches, which must wait until this one ends.
-    monkeypatch.setattr("jaxsel._core.compilation._programs._MOST_TRANSFORMED_EQUATIONS", np.inf)
+def programs_kept(monkeypatch):
+    """Earlier tests' programs count towards a purge, which must wait until this test ends."""
+    monkeypatch.setattr("jaxsel._core.compilation._programs._guard.next_count", np.inf)
 
+
+@pytest.fixture
+def no_compilation(caplog, programs_kept):
     @contextlib.contextmanager
     def context():
         with jax.log_compiles():

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from .compilation import opaque, running_totals
+from .compilation import as_threefry, opaque, running_totals
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ def bits_at(key: jax.Array, positions: jax.Array) -> tuple[jax.Array, jax.Array]
 
     Padding, of the rows or of the picks, thus changes no random choice.
     """
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, positions.ravel())
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(as_threefry(key), positions.ravel())
     words = jax.random.key_data(keys)
     return words[:, 0].reshape(positions.shape), words[:, 1].reshape(positions.shape)
 

@@ -19,7 +19,13 @@ def is_traced(*trees: Any) -> bool:
 
 def is_staged() -> bool:
     """Whether a `jit` or a loop is being traced, in which even constants become tracers."""
-    return isinstance(jnp.negative(0), jax.core.Tracer)
+    return isinstance(_constant(), jax.core.Tracer)
+
+
+@jax.jit
+def _constant() -> jax.Array:
+    """It takes no argument, so nothing is sent to the device."""
+    return jnp.zeros((), bool)
 
 
 def is_sharded(*trees: Any) -> bool:

@@ -1,25 +1,34 @@
-"""Plain calls share programs, and only so many are held."""
+"""Eager calls share programs, and leave the rest of the process as it was."""
 
+import gc
+import importlib
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxsel
-from jaxsel import dpp, kernels
-from jaxsel._core.compilation import _programs, coarse_slots, padded_size
+from jaxsel import dpp, evaluate, kernels
+from jaxsel._core.compilation import (
+    _maps,
+    _programs,
+    coarse_slots,
+    compiled,
+    padded_size,
+    peak_along,
+)
 from jaxsel.model_based import margin_importance
 
 POINTS = np.random.default_rng(0).normal(size=(2700, 8)).astype(np.float32)
 
 
 @pytest.fixture
-def compiles(caplog):
+def compiles(caplog, programs_kept):
     def whether(call, *args, **keywords):
         caplog.clear()
         with jax.log_compiles():
@@ -70,42 +79,98 @@ def test_padding_is_slight_and_spares_large_pools():
     assert padded_size(1_000_001, 1, None) == 1_000_001
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="counts Linux's memory maps")
-@pytest.mark.parametrize("batched", [False, True])
-def test_the_programs_held_are_bounded(batched, monkeypatch):
-    monkeypatch.setattr(_programs, "_MOST_EQUATIONS", 8)
-    monkeypatch.setattr(_programs, "_MOST_TRANSFORMED_EQUATIONS", 8)
-    function = _programs.compiled()(lambda x: jnp.sin(x) + 1)
+@pytest.fixture
+def room(monkeypatch):
+    """Give jaxsel a limit that is this many maps above those in use. Returns the limit."""
+    if sys.platform != "linux":
+        pytest.skip("counts Linux's memory maps")
 
-    def maps_after(sizes):
-        for size in sizes:
-            (jax.vmap(function) if batched else function)(np.ones(size, np.float32))
-        return len(Path("/proc/self/maps").read_text().splitlines())
+    def allow(maps):
+        _programs._guard.free_ours()
+        gc.collect()
+        gc.freeze()  # or each purge would walk the whole suite's objects
+        used = _maps.count_maps()
+        monkeypatch.setattr(_maps, "map_limit", lambda: used + maps)
+        monkeypatch.setattr(_maps, "_COUNT_INTERVAL", 0)
+        monkeypatch.setattr(
+            _programs, "_guard", _maps.MapGuard(_programs._guard.free_ours, 0, used)
+        )
+        return used + maps
 
-    # Each program holds at least two maps.
-    before = maps_after(range(1, 10))
-    assert maps_after(range(10, 60)) - before < 50
-
-
-def test_the_bound_frees_idle_programs_and_keeps_those_in_use(compiles, monkeypatch):
-    monkeypatch.setattr(_programs._programs, "held", {})
-    monkeypatch.setattr(_programs, "_MOST_EQUATIONS", 12)
-    function = _programs.compiled("power")(lambda x, power: jnp.sin(x) ** power)
-    busy = np.ones(1, np.float32)
-    assert compiles(function, busy, 2)
-    for other in range(3, 15):
-        for arguments in [(np.ones(other, np.float32), 2), (busy, other)]:
-            assert compiles(function, *arguments)
-            assert not compiles(function, *arguments)
-            assert not compiles(function, busy, 2)
-    assert compiles(function, busy, 3)
+    yield allow
+    gc.unfreeze()
 
 
-def test_a_program_larger_than_the_bound_compiles_once(compiles, monkeypatch):
-    monkeypatch.setattr(_programs._programs, "held", {})
-    monkeypatch.setattr(_programs, "_MOST_EQUATIONS", 1)
-    function = _programs.compiled()(lambda x: jnp.sin(x) + 1)
-    assert [compiles(function, POINTS) for _ in range(2)] == [True, False]
+TRANSFORMS = {
+    "eager": lambda function: function,
+    "vmap": jax.vmap,  # which compiles for each length, but traces only once
+    "grad": lambda function: jax.grad(lambda x: function(x).sum()),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_process_never_runs_out_of_maps(name, room):
+    function = TRANSFORMS[name](compiled()(lambda x: jnp.sin(x) + 1))
+    function(np.ones(1, np.float32))
+    limit = room(80)
+    for size in range(2, 50):  # each program holds at least two maps
+        function(np.ones(size, np.float32))
+        assert _maps.count_maps() < limit
+
+
+def test_the_callers_programs_stay_while_there_is_room(room, compiles, monkeypatch):
+    theirs, ours = jax.jit(jnp.cos), compiled()(lambda x: jnp.sin(x) + 1)
+    room(60_000)
+    monkeypatch.setattr(_maps, "_MOST_GROWTH", 20)
+    assert compiles(theirs, POINTS[:3])
+    assert compiles(ours, POINTS[:3])
+    for size in range(4, 20):
+        jax.vmap(ours)(POINTS[:size])
+    assert compiles(ours, POINTS[:3])
+    assert not compiles(theirs, POINTS[:3])
+
+
+def test_small_problems_factorise_on_one_thread():
+    seen = []
+
+    def threads():
+        return {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"}
+
+    @compiled(quick=True)
+    def factorise(rows):
+        jax.debug.callback(lambda: seen.append(threads()))
+        return jnp.linalg.eigh(rows.T @ rows)
+
+    def first(data, k, key):
+        factorise(data)
+        return jnp.arange(k)
+
+    importlib.import_module("scipy.linalg")
+    with threadpool_limits(3, "blas"):
+        factorise(POINTS[:500])
+        assert threads() == {3}
+        jax.block_until_ready(factorise(POINTS))
+        evaluate.one_shot(first, POINTS[:40], np.arange(40) % 2, budgets=[2], splits=1)
+        assert threads() == {3}
+    assert [min(each) for each in seen] == [1, 3, 1]
+
+
+def test_calls_work_under_a_transfer_guard():
+    key, points = jax.random.key(0), jax.device_put(POINTS[:20])
+    calls = [
+        lambda: jaxsel.kdpp(points, 4, key=key, labeled=[1]),
+        lambda: dpp.sample(dpp.prepare(points, 4, labeled=[1]), key),
+    ]
+    for call in calls:
+        with jax.transfer_guard("disallow"):
+            guarded = call()
+        assert guarded.indices.tolist() == call().indices.tolist()
+
+
+def test_peaks_are_found_beyond_the_integers_of_their_type():
+    for dtype, place in [(jnp.float32, 2**24 + 1), (jnp.bfloat16, 257)]:
+        find = jax.jit(lambda x, dtype=dtype: peak_along(x.astype(dtype), 0)[0])
+        assert find(np.arange(place + 2, dtype=np.int32) >= place) == place
 
 
 def test_a_second_process_with_more_rows_compiles_nothing(tmp_path):

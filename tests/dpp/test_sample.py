@@ -6,6 +6,7 @@ import scipy.stats
 
 import jaxsel
 from jaxsel import Status, dpp, kernels
+from jaxsel._core.numerics import uniforms_at
 from tests.dpp.laws import DRAWS, KEYS, enumerate_law, p_value, sample_many
 
 SIGNIFICANCE = 1e-4
@@ -43,6 +44,19 @@ def test_the_selector_follows_the_conditioned_law():
     kernel, matrix = KERNELS["gaussian"]
     draws = jax.vmap(lambda key: jaxsel.kdpp(kernel, 3, key=key, labeled=[2]).indices)(KEYS)
     assert p_value(draws, enumerate_law(matrix, 3, labeled=(2,)), 8) > SIGNIFICANCE
+
+
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
+def test_every_type_of_key_gives_the_law(impl):
+    kernel, matrix = KERNELS["gaussian"]
+    process = dpp.prepare(kernel, 3)
+    keys = jax.vmap(lambda seed: jax.random.key(seed, impl=impl))(np.arange(4000))
+    draws = jax.vmap(dpp.sample, (None, 0))(process, keys).indices
+    assert p_value(draws, enumerate_law(matrix, 3), 8) > SIGNIFICANCE
+    assert dpp.sample(process, keys[7]).indices.tolist() == draws[7].tolist()
+    uniforms = jax.vmap(uniforms_at, (0, None))(keys, np.arange(2))
+    for values in (*uniforms.T, (uniforms[:, 0] - uniforms[:, 1]) % 1):
+        assert scipy.stats.kstest(values, "uniform").pvalue > SIGNIFICANCE
 
 
 def test_uniform_is_the_k_dpp_of_the_identity():

@@ -3,7 +3,7 @@ import pytest
 
 
 @pytest.fixture
-def compilations():
+def compilations(programs_kept):
     """The name of every function that XLA compiles during the test."""
     names = []
 

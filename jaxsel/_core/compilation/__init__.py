@@ -1,5 +1,6 @@
 """Compiling: the programs held, their sizes, their memory and their derivatives."""
 
+from ._blas import SMALL_PROBLEM
 from ._buckets import (
     coarse_slots,
     fine_slots,
@@ -10,7 +11,17 @@ from ._buckets import (
     trim_rows,
 )
 from ._gradients import tangent, with_derivative, without_derivative
+from ._keys import as_threefry
 from ._memory import OverLimit, reserve
 from ._meshes import shard_size
-from ._programs import compiled, numerical_settings
-from ._xla import entry, largest, opaque, peak_along, quick_options, running_totals, top_along_rows
+from ._programs import compiled, numerical_settings, sends_to_device
+from ._xla import (
+    entry,
+    largest,
+    longest_axis,
+    opaque,
+    peak_along,
+    quick_options,
+    running_totals,
+    top_along_rows,
+)

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 import jax
+from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import mlir
 from jax.sharding import AxisType, NamedSharding, PartitionSpec, reshard
 
 T = TypeVar("T")
@@ -64,19 +65,21 @@ def _varying(array: jax.Array, axes: frozenset[str]) -> jax.Array:
     return jax.lax.pcast(array, tuple(axes - jax.typeof(array).mat.varying), to="varying")
 
 
-# The identity, with a result that is typed as the same on every device. JAX has no such cast.
-_unvarying = Primitive("unvarying")
-_unvarying.def_abstract_eval(
+# The identity, with a result that is typed as the same on every device. JAX has no such cast, and
+# `check_vma=False` is for the caller's own `shard_map`, which cannot be nested over the same axes.
+_cast = Primitive("unvarying")
+_cast.def_abstract_eval(
     lambda x: jax.core.ShapedArray(x.shape, x.dtype, x.weak_type, sharding=x.sharding)
 )
-mlir.register_lowering(_unvarying, lambda _, x: [x])
-batching.primitive_batchers[_unvarying] = lambda xs, axes: (_unvarying.bind(*xs), axes[0])
+mlir.register_lowering(_cast, lambda _, x: [x])
+_unvarying = custom_vmap(lambda array: _cast.bind(array))
+_unvarying.def_vmap(lambda _, batched, array: (_unvarying(array), batched[0]))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _marked(array: jax.Array, axes: frozenset[str], varying: bool) -> jax.Array:
     """The same numbers, typed as varying or not. JAX's own gradient would sum over the devices."""
-    return _varying(array, axes) if varying else _unvarying.bind(array)
+    return _varying(array, axes) if varying else _unvarying(array)
 
 
 def _marked_forward(array: Any, axes: frozenset[str], varying: bool) -> tuple[jax.Array, None]:

@@ -11,6 +11,7 @@ from ._meshes import shard_size
 
 T = TypeVar("T")
 
+_EXACT_IN_FLOAT32 = 2**24
 # Up to this length of any axis, a call runs in less time than it takes to compile.
 _LONGEST_QUICK_AXIS = 4096
 # One object file for the program, and LLVM's cheaper passes.
@@ -27,10 +28,13 @@ _QUICK = {name: value for name, value in _QUICK.items() if name not in os.getenv
 def quick_options(*arguments: Any) -> dict[str, Any] | None:
     """Options that shorten compilation on CPU. JAX takes them only for an outermost `jit`."""
     leaves = jax.tree.leaves(arguments)
-    if jax.default_backend() != "cpu" or is_traced(leaves) or is_staged():
+    if longest_axis(leaves) > _LONGEST_QUICK_AXIS or jax.default_backend() != "cpu":
         return None
-    longest = max((size for leaf in leaves for size in getattr(leaf, "shape", ())), default=0)
-    return _QUICK if longest <= _LONGEST_QUICK_AXIS else None
+    return None if is_traced(leaves) or is_staged() else _QUICK
+
+
+def longest_axis(leaves: list[Any]) -> int:
+    return max((size for leaf in leaves for size in getattr(leaf, "shape", ())), default=0)
 
 
 def opaque(tree: T) -> T:
@@ -41,7 +45,9 @@ def opaque(tree: T) -> T:
 def peak_along(values: jax.Array, axis: int) -> tuple[jax.Array, jax.Array]:
     """Where each maximum along an axis first occurs, and the maxima. On CPU, argmax is slower."""
     peaks = values.max(axis, keepdims=True)
-    places = jax.lax.broadcasted_iota(values.dtype, values.shape, axis)
+    # The minimum of floats is quicker than that of integers.
+    dtype = jnp.float32 if values.shape[axis] <= _EXACT_IN_FLOAT32 else jnp.int32
+    places = jax.lax.broadcasted_iota(dtype, values.shape, axis)
     first = jnp.where(values == peaks, places, values.shape[axis] - 1).min(axis)
     return first.astype(jnp.int32), peaks.squeeze(axis)
 
