@@ -1,7 +1,11 @@
 """The progress bar, which needs the optional tqdm."""
 
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 from .optional import import_extra
@@ -14,17 +18,31 @@ PATIENCE = 2.0  # seconds before a bar appears
 def progress_bar(
     wanted: Any, title: str, total: int, unit: str = "step", **options: Any
 ) -> Iterator[Callable[[int], Any]]:
-    """A function that advances the bar. `wanted=None` means that one is shown if possible."""
+    """A function that advances the bar.
+
+    `wanted=None` shows one on a terminal or in a notebook, if tqdm is installed.
+    """
     if wanted is not None and not isinstance(wanted, bool):
         raise SelectionError(f"progress must be True, False or None, not {wanted!r}.")
-    try:
-        tqdm = import_extra("tqdm.auto", "progress").tqdm
-    except ImportError:
-        if wanted:
-            raise
-        wanted = False
-    if wanted is False:
+    if wanted is None:
+        wanted = _is_watched(sys.stderr) and find_spec("tqdm") is not None
+    if not wanted:
         yield lambda steps: None
-    else:
-        with tqdm(desc=title, total=total, unit=unit, **{"delay": PATIENCE} | options) as bar:
-            yield bar.update
+        return
+    options = {"delay": PATIENCE, "miniters": 1} | options
+    tqdm = _unobtrusive(import_extra("tqdm.auto", "progress").tqdm)
+    with tqdm(desc=title, total=total, unit=unit, **options) as bar:
+        yield bar.update
+
+
+def _is_watched(stream: Any) -> bool:
+    in_notebook = type(stream).__module__.startswith("ipykernel")
+    return in_notebook or (hasattr(stream, "isatty") and stream.isatty())
+
+
+@cache
+def _unobtrusive(tqdm: type) -> Any:
+    """tqdm, without its monitoring thread, or its lock, which fixes how processes are started."""
+    bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+    bar.set_lock(threading.RLock())
+    return bar
