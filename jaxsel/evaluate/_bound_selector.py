@@ -12,9 +12,10 @@ import numpy as np
 from .._core.inputs import asks_for, parameters_of
 from .._core.results import Selection
 from .._core.status import SelectionError, Status, warn
+from .._core.tracing import is_traced
 from ..kernels import Gaussian
 from ..model_based import query_by_committee
-from ._tracing import call_traced
+from ._chunks import Untraceable
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class BoundSelector:
     plain: bool = False  # whether it is called outside `jit`, with NumPy arrays
 
     @property
-    def _is_built_in(self) -> bool:
+    def is_built_in(self) -> bool:
         module = getattr(getattr(self.selector, "func", self.selector), "__module__", None)
         return str(module).startswith("jaxsel.")
 
@@ -74,7 +75,7 @@ class BoundSelector:
                 warn(UserWarning(f"A selector failed: {error} ({type(error).__name__})"))
                 picked = np.full(k, size)
         else:
-            picked = select(key) if self._is_built_in else call_traced(select, key)
+            picked = select(key) if self.is_built_in else _call_traced(select, key)
         indices = jnp.asarray(picked.indices if isinstance(picked, Selection) else picked)
         status = picked.status if isinstance(picked, Selection) else jnp.int32(Status.OK)
         if indices.shape != (k,) or not jnp.issubdtype(indices.dtype, jnp.integer):
@@ -86,6 +87,19 @@ class BoundSelector:
         sound = (fresh.sum() == k) & (indices.min() >= 0)
         status = jnp.where(sound | ~usable(status), status, jnp.int32(Status.INVALID_ARGUMENT))
         return jnp.where(usable(status), indices, size).astype(jnp.int32), status
+
+
+def _call_traced(select: Callable[[jax.Array], Any], key: jax.Array) -> Any:
+    """A caller's selector, inside a trace. Picks made outside JAX would serve all cells."""
+    try:
+        picked = select(key)
+    except SelectionError:
+        raise
+    except Exception as error:  # other libraries meet a tracer with errors of all kinds
+        raise Untraceable from error
+    if not is_traced(picked):
+        raise Untraceable
+    return picked
 
 
 def usable(status: Any) -> Any:

@@ -7,22 +7,28 @@ all the cells along it.
 import itertools
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 from threadpoolctl import ThreadpoolController
 
+from .._core.compilation import SMALL_PROBLEM, longest_axis
 from .._core.status import SelectionError
 
 Block = tuple[range, ...]  # positions along each axis
 
 _MOST_CELLS = 128  # in a block, so that a long sweep reports as it goes
-_LAPACK = {name.removesuffix("_p") for name in dir(jax.lax.linalg) if name.endswith("_p")}
+# In StableHLO, a call of LAPACK whose first operand has three axes or more.
+_BATCHED_LAPACK = re.compile(r"custom_call @lapack_.* : \(tensor<(\d+x){3}")
+
+
+class Untraceable(Exception):
+    """The function has to run a cell at a time."""
 
 
 class Axis(NamedTuple):
@@ -31,11 +37,17 @@ class Axis(NamedTuple):
 
 
 def run_in_blocks(
-    cell: Callable[..., Any], axes: Sequence[Axis], guess: float, budget: float, mesh: Mesh | None
+    cell: Callable[..., Any],
+    axes: Sequence[Axis],
+    guess: float,
+    budget: float,
+    mesh: Mesh | None,
+    pure: bool,
 ) -> Iterator[tuple[Block, Any]]:
     """Each block, and its cells' results. `guess` is a cell's bytes, and `budget` a device's.
 
-    The function is traced and compiled before this returns.
+    The function is traced and compiled before this returns. Unless it is known to be `pure`, it is
+    refused if it gives another program each time, as when it draws from NumPy's generator.
     """
     devices = np.array([jax.local_devices()[0]]) if mesh is None else mesh.devices.ravel()
     mesh = Mesh(devices, "blocks")
@@ -44,7 +56,7 @@ def run_in_blocks(
     while True:
         shape = _block_shape(sizes, int(most))
         blocks = list(itertools.product(*map(_cut, sizes, shape)))
-        program = _compile(cell, axes, shape, mesh)
+        program = _compile(cell, axes, shape, mesh, pure)
         memory = program.memory_analysis()
         needed = memory.temp_size_in_bytes + memory.argument_size_in_bytes
         if needed <= budget:
@@ -72,7 +84,7 @@ def _cut(size: int, width: int) -> list[range]:
 
 
 def _compile(
-    cell: Callable[..., Any], axes: Sequence[Axis], shape: tuple[int, ...], mesh: Mesh
+    cell: Callable[..., Any], axes: Sequence[Axis], shape: tuple[int, ...], mesh: Mesh, pure: bool
 ) -> Any:
     # Passed as bare leaves, since vmap has rules of its own for sparse matrices.
     structures = [jax.tree.structure(axis.value(0)) for axis in axes]
@@ -83,7 +95,7 @@ def _compile(
 
     first = _arguments(axes, shape, [tuple(range(width) for width in shape)], mesh)
 
-    def trace(in_turn: bool) -> Any:
+    def lower(in_turn: bool) -> Any:
         mapped: Callable[..., Any] = function
         for place in reversed(range(len(axes))):
             # For a single value, vmap is only slower.
@@ -97,22 +109,16 @@ def _compile(
         if mesh.size > 1:
             cut = Spec("blocks")
             spread = jax.shard_map(spread, mesh=mesh, in_specs=cut, out_specs=cut, check_vma=False)
-        return jax.jit(spread, out_shardings=NamedSharding(mesh, Spec())).trace(*first)
+        return jax.jit(spread, out_shardings=NamedSharding(mesh, Spec())).lower(*first)
 
-    traced = trace(in_turn=False)
+    lowered = lower(in_turn=False)
+    if not pure and lowered.as_text() != lower(in_turn=False).as_text():
+        raise Untraceable
     # CPU devices share one pool of threads, on which batched LAPACK calls can wait for each other
     # for ever.
-    if mesh.size > 1 and mesh.devices[0].platform == "cpu" and _batches_lapack(traced.jaxpr.jaxpr):
-        traced = trace(in_turn=True)
-    return traced.lower().compile()
-
-
-def _batches_lapack(program: Any) -> bool:
-    return any(
-        any(map(_batches_lapack, jaxprs_in_params(step.params)))
-        or (step.primitive.name in _LAPACK and step.invars[0].aval.ndim > 2)
-        for step in program.eqns
-    )
+    if mesh.size > 1 and _BATCHED_LAPACK.search(lowered.as_text()):
+        lowered = lower(in_turn=True)
+    return lowered.compile()
 
 
 def _along(
@@ -156,7 +162,8 @@ def _run(
     blas = ThreadpoolController().select(user_api="blas")
     threads = min((library["num_threads"] for library in blas.info()), default=1)
     callers = sum(device.platform == "cpu" for device in mesh.local_devices)
-    share = max(threads // callers, 1) if callers > 1 else None
+    small = longest_axis(jax.tree.leaves([axis.value(0) for axis in axes])) <= SMALL_PROBLEM
+    share = 1 if small else max(threads // callers, 1) if callers > 1 else None
     for first in range(0, len(blocks), mesh.size):
         group = blocks[first : first + mesh.size]
         with blas.limit(limits=share):

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from .._core.compilation import sends_to_device
 from .._core.inputs import as_count, as_key, as_switch
 from .._core.status import SelectionError
 from ._estimators import is_regression
@@ -20,6 +21,7 @@ from ._task import Task
 Selectors = Callable[..., Any] | Mapping[str, Callable[..., Any]]
 
 
+@sends_to_device
 def one_shot(
     selectors: Selectors,
     features: Any,
@@ -56,7 +58,7 @@ def one_shot(
         key: The key from which each split's is derived. The default is a fixed one.
         memory_gb: The most that a chunk of cells may take on each device.
         mesh: Devices to spread the chunks over.
-        progress: Whether to show a bar on a long run. The default is to, if tqdm is installed.
+        progress: Whether a long run shows a bar. By default, on a terminal or in a notebook.
         on_chunk: Called with the `Results` of each chunk as it finishes.
     """
     models, regression = _as_models(model)
@@ -69,6 +71,7 @@ def one_shot(
     return sweep.run(_as_selectors(selectors), progress, on_chunk)
 
 
+@sends_to_device
 def active_learning(
     selectors: Selectors,
     features: Any,

@@ -15,14 +15,13 @@ from .._core.compilation import compiled
 from .._core.progress import progress_bar
 from .._core.status import SelectionError, Status, warn
 from ._bound_selector import BoundSelector, usable
-from ._chunks import Axis, Block, run_in_blocks
+from ._chunks import Axis, Block, Untraceable, run_in_blocks
 from ._estimators import estimator_scores
 from ._grid import Grid, check_use
 from ._models import Model, score
 from ._protocols import OneShot, Rounds
 from ._results import Results
 from ._task import Task, Trial
-from ._tracing import Untraceable
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,8 @@ class Sweep:
         axes = [Axis(len(splits), trial), *(_axis(name, x) for name, x in grid.items())]
         try:
             guess, budget = self._bytes_per_cell(trial(0)), self.memory_gb * 1e9
-            blocks = run_in_blocks(partial(self._cell, selector), axes, guess, budget, self.mesh)
+            cell = partial(self._cell, selector)
+            blocks = run_in_blocks(cell, axes, guess, budget, self.mesh, selector.is_built_in)
         except Untraceable:
             blocks = self._plain_blocks(replace(selector, plain=True), axes)
         for (numbers, *cells), outcome in blocks:

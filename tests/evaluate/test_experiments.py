@@ -211,8 +211,8 @@ def test_chunks_fit_the_budget_compile_once_and_add_up_to_the_whole(caplog):
     assert len(np.unique(whole.indices.reshape(15, -1), axis=0)) == 15
     with jax.log_compiles():
         parts = run(splits=3, memory_gb=0.003, on_chunk=chunks.append)
-    assert len(traces) == 2
-    assert caplog.text.count("Compiling jit(on_device)") == 1
+    assert len(traces) == 4  # twice for each sweep, to see that it gives one program
+    assert caplog.text.count("XLA compilation of jit(on_device)") == 1
     assert [chunk.scores.size for chunk in chunks] == [3, 2] * 3
     pd.testing.assert_frame_equal(
         pd.concat([chunk.to_frame() for chunk in chunks], ignore_index=True), whole.to_frame()
@@ -275,10 +275,17 @@ def test_refusals(changes, message):
         evaluate.one_shot(**arguments | changes)
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, lambda rows: jnp.sort(jnp.asarray(rows))])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda rows, key: rows,
+        lambda rows, key: jnp.sort(jnp.asarray(rows)),
+        lambda rows, key: jnp.sort(jax.random.permutation(key, rows)),
+    ],
+)
 def test_a_selector_that_draws_from_numpy_draws_for_each_cell(rng, wrap):
     def drawn(data, k, key=None):
-        return wrap(rng.choice(len(data), k, replace=False))
+        return wrap(rng.choice(len(data), k, replace=False), key)
 
     splits = [(np.arange(89), np.arange(89, 178))] * 2
     results = evaluate.one_shot(

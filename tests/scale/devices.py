@@ -91,7 +91,7 @@ def blas_threads(mesh):
 
     options = {"budgets": [4], "splits": 4, "mesh": mesh, "on_chunk": partial(note, between)}
     with threadpool_limits(4, "blas"):
-        evaluate.one_shot(first, POINTS[::400], np.arange(30) // 5, progress=False, **options)
+        evaluate.one_shot(first, POINTS[::10], np.arange(1200) % 6, progress=False, **options)
     return [sorted(inside), sorted(between)]
 
 
