@@ -32,6 +32,7 @@ def run(
     progress: Any,
 ) -> tuple[State, Any, Diagnosis]:
     """`lax.scan` of the pytree `update(state, indices, step)` over the batches of `steps`."""
+    state = _with_settled_types(update, state, sampler.k)
     # Only jit traces even constants. It would unroll a Python loop.
     if is_staged() or not steps:
 
@@ -44,22 +45,20 @@ def run(
         state, (outputs, filled) = jax.lax.scan(draw_and_step, state, numbers)
         return state, outputs, _check_batches(filled, steps.start)
 
-    # On CPU, XLA prepares convolutions only outside loops. Inside, they are several times slower.
-    traced = jax.make_jaxpr(_step)(update, state, np.zeros(sampler.k, np.int32), np.int32(0))
-    width = 1 if jax.default_backend() == "cpu" and _convolves(traced.jaxpr) else CHUNK
     blocks, fills, previous = [], [], None
     with progress_bar(progress, title, len(steps)) as advance:
         for first in steps[::CHUNK]:
             # Draws in a row find their tables in the cache, which a large step would flush.
             drawn, count = draw_chunk(sampler, key, np.int32(first)), min(CHUNK, steps.stop - first)
             fills.append(drawn.filled)
-            for done in range(0, count, width):
+            done = 0
+            while done < count:
                 place = np.array([first, done, count], np.int32)
-                state, outputs, token = _block(update, state, drawn.indices, place, width)
+                state, outputs, rows = _block(update, state, drawn.indices, place)
                 blocks.append(outputs)
                 jax.block_until_ready(previous)  # one block stays queued, and no more
-                previous = token
-                advance(min(width, count))
+                previous, done = rows, done + len(rows)
+                advance(min(len(rows), count))
     return state, _join(blocks, len(steps)), _check_batches(_join(fills, len(steps)), steps.start)
 
 
@@ -68,38 +67,46 @@ def _step(update: Update[State], state: State, batch: Any, step: Any) -> tuple[S
     return update(state, batch, step)
 
 
-@compiled("width", ours=False)
+def _with_settled_types(update: Update[State], state: State, k: int) -> State:
+    """The state in the types that steps turn it to, since a compiled loop cannot change them.
+
+    An optimiser may start from the parameters' bfloat16, and go on in float32.
+    """
+    for _ in jax.tree.leaves(state):  # a wider type may reach only one more leaf in each step
+        after = jax.eval_shape(_step, update, state, np.zeros(k, np.int32), np.int32(0))[0]
+        if all(jax.tree.leaves(jax.tree.map(lambda x, y: x.dtype == y.dtype, state, after))):
+            break
+        state = jax.tree.map(lambda x, y: x.astype(y.dtype), state, after)
+    return state
+
+
+@compiled(ours=False)
 def _block(
-    update: Update[State], state: State, batches: jax.Array, place: Any, width: int
+    update: Update[State], state: State, batches: jax.Array, place: Any
 ) -> tuple[State, Any, jax.Array]:
-    """Steps on `width` of the batches, and a token to wait for. Those past `count` do nothing."""
+    """Steps on the next batches, and which rows those were. Rows past `count` do nothing."""
     first, done, count = place
 
     def take(state: State, row: jax.Array) -> tuple[State, Any]:
         return _step(update, state, batches[row], first + row)
 
-    if width == 1:
+    # On CPU, XLA prepares convolutions only outside loops. Inside, they are several times slower.
+    convolves = "conv_general_dilated" in str(jax.make_jaxpr(take)(state, done))
+    if convolves and jax.default_backend() == "cpu":
         state, output = take(state, done)
-        return state, jax.tree.map(lambda leaf: leaf[None], output), done + 1
+        return state, jax.tree.map(lambda leaf: leaf[None], output), done[None]
 
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(take, state, done)[1])
 
     def advance(state: State, row: jax.Array) -> tuple[State, Any]:
         return jax.lax.cond(row < count, take, lambda state, _: (state, nothing), state, row)
 
-    return *jax.lax.scan(advance, state, jnp.arange(width, dtype=jnp.int32)), done + width
+    rows = done + jnp.arange(CHUNK, dtype=jnp.int32)
+    return *jax.lax.scan(advance, state, rows), rows
 
 
 def _join(blocks: list[Any], length: int) -> Any:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:length], *blocks)
-
-
-def _convolves(jaxpr: Any) -> bool:
-    return any(
-        equation.primitive.name == "conv_general_dilated"
-        or any(_convolves(x) for x in jax.tree.leaves(equation.params) if hasattr(x, "eqns"))
-        for equation in jaxpr.eqns
-    )
 
 
 @compiled()

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from .._core.compilation import compiled, numerical_settings
+from .._core.compilation import compiled, numerical_settings, sends_to_device
 from .._core.inputs import as_key
 from .._core.records import record, static
 from .._core.status import Diagnosis, SelectionError, Status, require
@@ -44,6 +44,7 @@ class Fit:
         return self
 
 
+@sends_to_device
 def dm_sgd(
     process: Any,
     key: jax.Array,
@@ -71,7 +72,7 @@ def dm_sgd(
         opt_state: The state to resume from. By default, `optimizer.init(params)`.
         weights: A factor for each item's loss, shape (n,), such as `unbiased_weights(process)`.
         has_key: Whether to call `loss(params, batch, key)`, with a new key at each step.
-        progress: Whether a run of over two seconds shows a bar. By default, if tqdm is installed.
+        progress: Whether a long run shows a bar. By default, on a terminal or in a notebook.
 
     >>> import jax, optax
     >>> from jaxsel import train

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._core.compilation import compiled
 from .._core.inputs import as_classes, as_count, as_valid, check_classes, check_count, refuse_count
@@ -73,7 +74,7 @@ def stratified(labels: Any, k: int, *, classes: int | None = None, valid: Any = 
     """
     codes, names = as_classes(labels, classes)
     k, mask = as_count(k, "k", minimum=1), as_valid(valid, len(codes))
-    mask = jnp.ones(len(codes), bool) if mask is None else mask
+    mask = jax.device_put(np.ones(len(codes), bool)) if mask is None else mask
     refuse_count(k, mask)
     return checked(strata_of(codes, mask, len(names), k))
 
@@ -88,7 +89,7 @@ def uniform(size: int, k: int, *, valid: Any = None) -> Sampler:
     >>> sorted(train.batch_at(train.uniform(3, 3), jax.random.key(0), 0).indices.tolist())
     [0, 1, 2]
     """
-    one_class = jnp.zeros(as_count(size, "size", minimum=1), jnp.int32)
+    one_class = np.zeros(as_count(size, "size", minimum=1), np.int32)
     return stratified(one_class, k, classes=1, valid=valid)
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.compilation import compiled, numerical_settings
+from .._core.compilation import compiled, numerical_settings, sends_to_device
 from .._core.inputs import Real, as_count, as_key, as_matrix, on_device
 from .._core.records import record
 from .._core.status import Diagnosis, SelectionError, Status, require
@@ -28,6 +28,7 @@ _RANGES = {
 }
 
 
+@sends_to_device
 def dm_svi(
     process: Any,
     key: jax.Array,
@@ -62,7 +63,7 @@ def dm_svi(
         weights: A factor for each document, shape (n,), such as `unbiased_weights(process)`.
         tol: A document's mixture has settled once its mean change is below this.
         max_steps: The most updates of one document's mixture.
-        progress: Whether a run of over two seconds shows a bar. By default, if tqdm is installed.
+        progress: Whether a long run shows a bar. By default, on a terminal or in a notebook.
 
     >>> import jax
     >>> from jaxsel import train

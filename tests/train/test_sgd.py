@@ -52,9 +52,31 @@ def test_it_is_a_plain_optax_loop():
     for rows in train.batches(uniform(), KEY, STEPS):
         params, state, loss = step(params, state, (X[rows], Y[rows]), weights[rows])
         losses.append(loss)
-    found = fit(weights=weights)
+    with jax.transfer_guard("disallow"):
+        found = fit(train.uniform(8, 4), weights=weights)
     assert_close((found.params, found.opt_state, found.losses), (params, state, np.array(losses)))
     assert found.status == Status.OK
+
+
+def test_a_state_whose_type_widens_is_as_in_a_plain_loop():
+    optimizer = optax.chain(optax.adam(0.05, mu_dtype="float32"), optax.ema(0.9))
+    start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.bfloat16), START)
+
+    @jax.jit
+    def step(params, state, batch):
+        grad = jax.grad(lambda p: errors(p, batch).mean())(params)
+        updates, state = optimizer.update(grad, state, params)
+        return optax.apply_updates(params, updates), state
+
+    expected = start, optimizer.init(start)
+    for rows in train.batches(uniform(), KEY, STEPS):
+        expected = step(*expected, (X[rows], Y[rows]))
+    found = fit(params=start, optimizer=optimizer)
+    for a, b in zip(
+        *map(jax.tree.leaves, [(found.params, found.opt_state), expected]), strict=True
+    ):
+        assert a.dtype == b.dtype
+        np.testing.assert_allclose(np.float32(a), np.float32(b), rtol=2**-7, atol=1e-6)
 
 
 def test_a_resumed_run_is_the_whole_run_and_is_not_compiled_again(compilations):
@@ -85,11 +107,12 @@ def test_a_sweep_over_seeds_rates_and_weights():
 
 def test_the_bar_shows_on_long_runs_even_under_vmap(monkeypatch, capsys):
     monkeypatch.setattr(_progress, "PATIENCE", 1e6)
-    fit()
+    fit(progress=True)
     monkeypatch.setattr(_progress, "PATIENCE", 0)
     fit(progress=False)
     assert not capsys.readouterr().err
-    slopes = jax.vmap(lambda rate: fit(optimizer=optax.sgd(rate)).params)(np.float32([0.1]))
+    sweep = jax.vmap(lambda rate: fit(optimizer=optax.sgd(rate), progress=True).params)
+    slopes = sweep(np.float32([0.1]))
     assert "DM-SGD: 100%" in capsys.readouterr().err
     assert_close(slopes["slope"][0], by_hand(uniform(), KEY, 0.1)["slope"])
 
@@ -130,11 +153,11 @@ def test_convolutions_stay_out_of_compiled_loops(monkeypatch):
         sums = jax.vmap(lambda row: jnp.convolve(row, params["slope"][::-1], "valid"))(batch[0])
         return (sums[:, 0] + params["offset"][0] - batch[1]) ** 2
 
-    expected, widths, block = fit(), set(), _run._block
-    monkeypatch.setattr(_run, "_block", lambda *args: widths.add(args[-1]) or block(*args))
+    expected, calls, block = fit(), [], _run._block
+    monkeypatch.setattr(_run, "_block", lambda *args: calls.append(1) or block(*args))
     found = fit(loss=convolved)
     assert_close((found.params, found.losses), (expected.params, expected.losses))
-    assert widths == {1} or jax.default_backend() != "cpu"
+    assert len(calls) == STEPS or jax.default_backend() != "cpu"
 
 
 @pytest.mark.parametrize(
