@@ -57,7 +57,7 @@ def rows() -> Iterator[Row]:
     yield from compare("50,000 × 128", *low_rank(50_000), 64, 500)
     times = race(ours(low_rank(500_000)[0], 64), ours(low_rank(50_000)[0], 64))
     yield Row("a k-DPP draw, 500,000 × 128, k = 64", "jaxsel at 50,000", *times, 0.5)
-    yield from compare("dense n = 2,000", *dense(2000), 50, 20)
+    yield from compare("dense n = 2,000", *dense(2000), 50, 30)
 
     kernel, arguments = dense(1000)
     process, keys = dpp.prepare(kernel(), 10), jax.random.split(jax.random.key(0), 128)

@@ -126,7 +126,7 @@ def _likelihood_spectrum(marginal: Spectrum) -> Spectrum:
     values, vectors, coupling = diagnosis.blank(parts)
     noise = factor_noise(jax.lax.stop_gradient(values[0]), *vectors.shape)
     fields = {"eigenvalues": values, "eigenvectors": vectors, "_coupling": coupling}
-    return replace(marginal, **fields, _noise=noise, _diagnosis=diagnosis)
+    return replace(marginal, **fields, _noise=noise, _diagnosis=diagnosis, _scales=None)
 
 
 def _odds(marginal: Parts, values: jax.Array) -> Parts:

@@ -141,10 +141,9 @@ def _choose_items(
         sources = columns[jnp.minimum(uniforms[0] * count, count - 1).astype(jnp.int32)]
         items = jnp.minimum(proposals.draw(sources, uniforms[1:3]), size - 1)
         rows = jnp.where(jnp.arange(slots) < count, gather(vectors, items[:, None], columns), 0)
-        # The floor keeps rounding from admitting a copy of a picked row.
+        # The floor keeps rounding from admitting a picked row again, or a copy of one.
         bars = jnp.maximum(uniforms[3], 16 * jnp.finfo(dtype).eps) * jnp.sum(rows**2, axis=1)
         margins = jnp.sum((rows @ progress.complement) ** 2, axis=1) - bars
-        margins = jnp.where((items[:, None] == progress.indices).any(axis=1), 0, margins)
         return number + 1, _accept(progress, items, rows, margins, count)
 
     start = _Progress(jnp.full(slots, size, jnp.int32), jnp.int32(0), jnp.eye(slots, dtype=dtype))

@@ -16,6 +16,7 @@ from .._core.status import Diagnosis, healthy
 from .._optim import check_decomposed, thin_svd
 from ..extend import Operator, Pool, per_row, record
 from ..kernels import Gaussian
+from ._grading import regraded, without_grading
 from ._tangents import Parts, perturbed, schur_complement
 
 _LOW_RANK = "Use a low-rank kernel (kernels.Linear, kernels.low_rank), or kdpp with exact=False."
@@ -39,10 +40,17 @@ class Spectrum:
     _noise: jax.Array = field(repr=False)  # the eigenvalue at which rounding takes over
     _candidates: jax.Array = per_row(repr=False)
     _diagnosis: Diagnosis = field(repr=False)
+    # D, if the kernel was decomposed as D K D: see _grading. The noise is then that of K.
+    _scales: jax.Array | None = per_row(default=None, repr=False)
 
     @property
     def _parts(self) -> Parts:
         return self.eigenvalues, self.eigenvectors, self._coupling
+
+    @property
+    def _resolution(self) -> jax.Array:
+        """The least gap between eigenvalues that can be more than rounding."""
+        return self._noise if self._scales is None else self._noise * self._scales.min() ** 2
 
 
 def decompose(kernel: Any, *, labeled: Any = None, valid: Any = None) -> Spectrum:
@@ -66,13 +74,14 @@ def decompose(kernel: Any, *, labeled: Any = None, valid: Any = None) -> Spectru
 
 def spectrum_of(kernel: Operator, pool: Pool, *, conditioned: bool) -> tuple[Spectrum, Diagnosis]:
     rows = pool.active
-    fixed = stop_gradient(kernel)
+    fixed, scales = without_grading(stop_gradient(kernel), rows)
     factor = dense_factor(fixed, 6)
     if factor is None:
         reserve(6, (kernel.size, kernel.size), kernel.dtype, "An eigendecomposition", _LOW_RANK)
         spectrum = _from_matrix(fixed.matrix(), rows)
     else:
         spectrum = _from_factor(factor, rows)
+    spectrum = _with_scales(spectrum, scales)
     spectrum = _with_parts(spectrum, with_derivative(_of_kernel, spectrum._parts, kernel, spectrum))
     spectrum = condition(spectrum, pool) if conditioned else spectrum
     return spectrum, kernel.check_definite() | check_decomposed(
@@ -84,17 +93,30 @@ _DECOMPOSE = Method(spectrum_of, {"conditioned": Switch()}, cost=3)
 
 
 def _of_kernel(kernel: Operator, spectrum: Spectrum) -> Parts:
-    return perturbed(kernel.matmul, spectrum._parts, spectrum._candidates, spectrum._noise)
+    return perturbed(kernel.matmul, spectrum._parts, spectrum._candidates, spectrum._resolution)
 
 
 def _of_whole(whole: Parts, constants: tuple[Spectrum, jax.Array]) -> Parts:
     rest, labeled = constants
-    matmul = schur_complement(whole, labeled, rest._noise)
-    return perturbed(matmul, rest._parts, rest._candidates, rest._noise)
+    matmul = schur_complement(whole, labeled, rest._noise, _row_scales(rest))
+    return perturbed(matmul, rest._parts, rest._candidates, rest._resolution)
 
 
 def _with_parts(spectrum: Spectrum, parts: Parts) -> Spectrum:
-    return Spectrum(*parts, spectrum._noise, spectrum._candidates, spectrum._diagnosis)
+    return replace(spectrum, eigenvalues=parts[0], eigenvectors=parts[1], _coupling=parts[2])
+
+
+def _with_scales(spectrum: Spectrum, scales: jax.Array | None) -> Spectrum:
+    if scales is None:
+        return spectrum
+    values, vectors = regraded(spectrum.eigenvalues, spectrum.eigenvectors, scales)
+    vectors = with_fixed_signs(vectors)
+    return replace(spectrum, eigenvalues=values, eigenvectors=vectors, _scales=scales)
+
+
+def _row_scales(spectrum: Spectrum) -> jax.Array | float:
+    """What the rows of a factor are divided by, to be on the scale of the noise."""
+    return 1.0 if spectrum._scales is None else safe_divisor(spectrum._scales)[:, None]
 
 
 def _from_matrix(matrix: jax.Array, rows: jax.Array) -> Spectrum:
@@ -155,8 +177,10 @@ def condition(spectrum: Spectrum, pool: Pool) -> Spectrum:
         return step + 1, factor - jnp.outer(factor @ direction, direction)
 
     factor = stop_gradient(spectrum.eigenvectors) * jnp.sqrt(stop_gradient(spectrum.eigenvalues))
+    factor /= stop_gradient(_row_scales(spectrum))
     _, factor = jax.lax.while_loop(unfinished, project, (jnp.int32(0), factor))
     # The rounding is still that of the whole kernel, however little of it is left.
     rest = _from_factor(factor, spectrum._candidates & pool.candidates, spectrum._noise)
+    rest = _with_scales(rest, stop_gradient(spectrum._scales))
     parts = with_derivative(_of_whole, rest._parts, spectrum._parts, (rest, pool.labeled))
     return _with_parts(replace(rest, _diagnosis=spectrum._diagnosis), parts)

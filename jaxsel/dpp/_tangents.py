@@ -33,16 +33,18 @@ def perturbed(
 
 
 def schur_complement(
-    parts: Parts, labeled: jax.Array, noise: jax.Array
+    parts: Parts, labeled: jax.Array, noise: jax.Array, scales: jax.Array | float
 ) -> Callable[[jax.Array], jax.Array]:
     """The product with Eᵀ L E, where E regresses the other items on the labelled ones.
 
-    E minimises that form, so its own derivative does not count.
+    E minimises that form, so its own derivative does not count. `noise` is that of a factor
+    whose rows are divided by `scales`.
     """
     values, vectors, coupling = parts
     factor = jax.lax.stop_gradient(vectors * jnp.sqrt(values))
-    left, singular, right = jnp.linalg.svd(labeled[:, None] * factor, full_matrices=False)
+    left, singular, right = jnp.linalg.svd(labeled[:, None] * factor / scales, full_matrices=False)
     regress = left * jnp.where(singular**2 > noise, 1 / safe_divisor(singular), 0) @ right
+    regress = labeled[:, None] * regress / scales
 
     def matmul(columns: jax.Array) -> jax.Array:
         columns -= regress @ (factor.T @ columns)
