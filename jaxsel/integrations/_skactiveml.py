@@ -1,10 +1,13 @@
 """A query strategy for scikit-activeml."""
 
+import inspect
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from skactiveml.base import SingleAnnotatorPoolQueryStrategy, SkactivemlClassifier
+from skactiveml.pool import ParallelUtilityEstimationWrapper
 from skactiveml.utils import (
     MISSING_LABEL,
     check_equal_missing_label,
@@ -70,6 +73,7 @@ class SelectorStrategy(SingleAnnotatorPoolQueryStrategy):
             return_utilities: Whether to also return a row for each pick, in which it has 1, the
                 remaining candidates 0, and the rest NaN.
         """
+        _refuse_chunks()
         if candidates is not None and np.ndim(candidates) == 1:
             candidates = _as_positions(np.asarray(candidates), len(X))
         X, y, candidates, k, return_utilities = self._validate_data(
@@ -102,6 +106,19 @@ class SelectorStrategy(SingleAnnotatorPoolQueryStrategy):
         utilities = np.tile(np.where(offered[first:], 0, np.nan), (len(picks), 1))
         utilities[:, picks] = np.eye(len(picks)) + np.where(np.tri(len(picks), k=-1), np.nan, 0)
         return picks, utilities
+
+
+def _refuse_chunks() -> None:
+    """The wrapper's calls look like any other, so only the stack shows it, in a worker too."""
+    wrapper = ParallelUtilityEstimationWrapper.__name__
+    callers = (
+        frame.f_code.co_qualname for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    if any(name.startswith(f"{wrapper}.") for name in callers):
+        raise SelectionError(
+            f"{wrapper} compares utilities between chunks of the candidates, but a selector "
+            "weighs its candidates against each other. Call SelectorStrategy.query directly."
+        )
 
 
 def _as_positions(candidates: np.ndarray, size: int) -> np.ndarray:

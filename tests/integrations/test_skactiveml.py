@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from skactiveml.classifier import ParzenWindowClassifier
-from skactiveml.pool import Badge, SubSamplingWrapper
+from skactiveml.pool import Badge, ParallelUtilityEstimationWrapper, SubSamplingWrapper
 from skactiveml.utils import call_func
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
@@ -44,6 +44,13 @@ def test_candidates_as_indices_or_as_rows():
     assert (picks.tolist(), utilities.shape) == (expected.tolist(), (3, 20))
     wrapped = SubSamplingWrapper(strategy, max_candidates=10, random_state=0)
     assert len(set(wrapped.query(X, Y, batch_size=3)) - set(range(6))) == 3
+
+
+def test_utilities_are_not_compared_between_chunks():
+    strategy, options = SelectorStrategy(jaxsel.k_center), {"backend": "threading"}
+    wrapped = ParallelUtilityEstimationWrapper(strategy, n_jobs=2, parallel_dict=options)
+    with pytest.raises(jaxsel.SelectionError, match="between chunks"):
+        wrapped.query(X, Y)
 
 
 def test_a_list_of_classifiers_is_a_committee():
