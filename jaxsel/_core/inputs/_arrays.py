@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
+from ..compilation import as_threefry
 from ..status import SelectionError
 from ..tracing import aligned_zeros, is_traced
 from ._containers import is_bcoo, is_jax_sparse, is_missing, is_sparse, to_numpy
@@ -180,9 +181,9 @@ def as_key(key: Any) -> jax.Array:
     dtype = getattr(key, "dtype", None)
     if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
         if key.ndim == 0:
-            return key
+            return as_threefry(key)
     elif dtype == np.uint32 and key.ndim == 1:
-        return jax.random.wrap_key_data(key)
+        return as_threefry(jax.random.wrap_key_data(key))
     found = f"an array of shape {key.shape} and type {dtype}" if dtype is not None else repr(key)
     raise SelectionError(
         f"key must be one JAX key, not {found}. Pass key=jax.random.key(seed), "
