@@ -126,4 +126,5 @@ def map_marked(function: Callable[[Any, Mark], Any], tree: T) -> T:
                 changes[each.name] = function(value, mark) if mark else map_marked(function, value)
         return with_fields(node, **changes)
 
-    return jax.tree.map(visit, tree, is_leaf=is_dataclass)
+    # A sparse matrix is one array, although JAX sees its entries and its indices.
+    return jax.tree.map(visit, tree, is_leaf=lambda x: is_dataclass(x) or hasattr(x, "nse"))

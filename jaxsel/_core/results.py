@@ -24,6 +24,7 @@ from .tracing import is_sharded, is_traced, namespace
 
 Info = TypeVar("Info")
 _PRINTED = 20  # entries, beyond which an array in a Selection prints only its ends
+_TRACED_ROWS = "rows cannot be traced. Under jit or vmap, use take."
 
 
 @record
@@ -77,7 +78,7 @@ class Selection(Generic[Info]):
         """
         sparse = is_sparse(data) and not is_traced(data)
         array = as_csr(data) if sparse else data if is_sparse(data) else as_array(data)
-        self._check_length(array)
+        _check_length(array, self._size)
         if isinstance(array, np.ndarray) and array.dtype.kind in "OSUTMm":
             array = _as_numbers(array)
         parts = self.indices, array, fill_value
@@ -105,34 +106,42 @@ class Selection(Generic[Info]):
     def rows(self, table: Any) -> Any:
         """The chosen rows in the table's own container and types, without the empty slots.
 
-        It takes NumPy and JAX arrays, lists, pandas, polars, Arrow, sparse matrices and PyTorch
-        tensors. Under `jit`, use `take`.
+        It takes NumPy and JAX arrays, lists, pandas, polars, Arrow, Hugging Face datasets, sparse
+        matrices and PyTorch tensors. Under `jit`, use `take`.
 
         >>> import jaxsel
         >>> jaxsel.k_center([[0], [1], [9]], 2).rows(["cat", "kitten", "car"])
         ['kitten', 'car']
         """
-        if is_traced(self.indices, table if isinstance(table, jax.Array) else None):
-            raise SelectionError("rows cannot be traced. Under jit or vmap, use take.")
+        if is_traced(self.indices):
+            raise SelectionError(_TRACED_ROWS)
         if self.indices.ndim != 1:
             raise SelectionError(
                 "This is a stack of selections. Use take, or pick one out with "
                 "jax.tree.map(lambda leaf: leaf[i], selections)."
             )
-        self._check_length(table)
-        chosen = np.asarray(self.indices, np.int64)[np.asarray(self.filled)]
-        if not isinstance(table, jax.Array):
-            return rows_of(table, chosen)
-        if is_sharded(table):
-            return _gather(table, chosen, np.ones(len(chosen), bool), None)
-        return placed_like(np.asarray(table)[chosen], table)
+        return rows_at(table, np.asarray(self.indices)[np.asarray(self.filled)], self._size)
 
-    def _check_length(self, table: Any) -> None:
-        if (count := count_rows_of(table)) != self._size:
-            raise SelectionError(
-                f"This selection is from {self._size} rows, but the array has {count}. "
-                "Pass the whole array that the selector saw."
-            )
+
+def rows_at(table: Any, positions: np.ndarray, size: int) -> Any:
+    """Some rows of a table that must have `size` of them, in its own container and types."""
+    _check_length(table, size)
+    positions = positions.astype(np.int64)
+    if not isinstance(table, jax.Array):
+        return rows_of(table, positions)
+    if is_traced(table):
+        raise SelectionError(_TRACED_ROWS)
+    if is_sharded(table):
+        return _gather(table, positions, np.ones(len(positions), bool), None)
+    return placed_like(np.asarray(table)[positions], table)
+
+
+def _check_length(table: Any, size: int) -> None:
+    if (count := count_rows_of(table)) != size:
+        raise SelectionError(
+            f"This result is from {size} rows, but the array has {count}. "
+            "Pass the whole array, with a row for each row of the data."
+        )
 
 
 def _as_numbers(array: Any) -> Any:

@@ -1,5 +1,8 @@
 """Other libraries' tables, as input and as what `rows` and `take` read."""
 
+import datetime
+
+import datasets
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +15,8 @@ from jax.experimental.sparse import BCOO, BCSR
 
 import jaxsel
 from jaxsel import SelectionError, dpp, kernels
+from jaxsel._core.inputs import as_classes, as_ranks
+from jaxsel._core.results import rows_at
 
 # Whole numbers, so that every type holds them exactly.
 X = np.random.default_rng(0).integers(0, 200, size=(40, 6)).astype(np.float32)
@@ -69,7 +74,14 @@ def fixed_size_lists():
         pa.table({"vector": fixed_size_lists()}),
         np.ma.masked_array(X),
         Tensor(X),
+        [Tensor(row) for row in X],
         BCSR.fromdense(X),
+        BCOO.fromdense(X, index_dtype=np.uint8),
+        pd.concat([pd.DataFrame(X[:, :3]), pd.DataFrame(X[:, 3:].astype(int))], axis=1),
+        pd.DataFrame(X).astype(pd.SparseDtype("f", 0)),
+        pa.record_batch({"vector": fixed_size_lists()}),
+        datasets.Dataset.from_dict({"vector": X[::-1]}).select(range(39, -1, -1))["vector"],
+        datasets.Dataset.from_dict({"vector": X, "name": NAMES}).with_format(None, ["vector"]),
     ],
     ids=lambda data: type(data).__name__,
 )
@@ -90,10 +102,76 @@ def test_missing_cells_are_nan():
     frame = pd.DataFrame(X).astype({0: "Int64"})
     frame.iloc[3, 0] = pd.NA
     vectors = [None if row == 3 else X[row].tolist() for row in range(40)]
-    for data in (frame, pd.Series(vectors), pl.Series(vectors), pa.array(vectors)):
+    masked = list(np.ma.masked_array(X, np.outer(~VALID, [0, 1, 0, 0, 0, 0])))
+    for data in (frame, pd.Series(vectors), pl.Series(vectors), pa.array(vectors), vectors, masked):
         assert picks(data, valid=VALID) == picks(X, valid=VALID)
         with pytest.raises(SelectionError, match="Row 3 holds NaN"):
             picks(data)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_gap_is_named_by_its_column(frame):
+    ages = [None if row == 7 else age for row, age in enumerate(X[:, 5].tolist())]
+    vectors = [None if row == 3 else x for row, x in enumerate(X[:, :5].tolist())]
+    with pytest.raises(SelectionError, match=r"Row 7 .* column '\{age\}'.*docs/label.md"):
+        picks(frame({"vector": vectors, "{age}": ages}), valid=VALID)
+
+
+def test_a_column_of_a_dataset_is_read_once():
+    reads = []
+
+    def doubled(batch):
+        reads.extend(batch["vector"])
+        return {"vector": 2 * np.array(batch["vector"])}
+
+    column = datasets.Dataset.from_dict({"vector": X / 2}).with_transform(doubled)["vector"]
+    assert jaxsel.select(column, 2).indices.tolist() == jaxsel.select(X, 2).indices.tolist()
+    assert len(reads) == 40
+
+
+LONG = [2**60 + 1, None, 2**60, 2**60 + 1]
+WORDS = ["b", None, "a", "b"]
+NANOSECONDS = pd.Series(LONG, dtype="Int64").astype("M8[ns]")
+ORDERED = [
+    LONG,
+    [np.nan if x is None else x for x in LONG],
+    np.ma.masked_equal([x or 0 for x in LONG], 0),
+    list(np.ma.masked_equal([x or 0 for x in LONG], 0)),
+    pd.array(LONG, "Int64"),
+    pd.Series(LONG, dtype="Int64").astype("category"),
+    pl.Series(LONG),
+    pa.array(LONG),
+    NANOSECONDS.to_numpy(),
+    NANOSECONDS.dt.tz_localize("Europe/Paris"),
+    list(NANOSECONDS),
+    pl.Series(LONG).cast(pl.Datetime("ns", "Asia/Tokyo")),
+    pa.array(LONG, pa.timestamp("ns", "UTC")),
+    [x and datetime.datetime(2024, 1, 1 + x % 2, tzinfo=datetime.UTC) for x in LONG],
+    jax.device_put(np.float32([np.inf, np.nan, -1, np.inf])),
+]
+TEXT = [
+    WORDS,
+    np.ma.masked_equal(["b", "", "a", "b"], ""),
+    pd.Categorical(WORDS),
+    pl.Series(WORDS, dtype=pl.Categorical),
+    pa.chunked_array([pa.array(WORDS).dictionary_encode()]),
+    pa.array(WORDS, pa.string_view()),
+    pl.Series(WORDS, dtype=pl.Categorical).to_arrow(compat_level=pl.CompatLevel.newest()),
+    datasets.Dataset.from_dict({"word": WORDS})["word"],
+]
+
+
+def test_a_missing_label_is_no_class_and_no_two_labels_merge():
+    for labels in ORDERED + TEXT:
+        assert as_classes(labels, None)[0].tolist() == [1, -1, 0, 1], labels
+
+
+def test_numbers_and_times_have_exact_ranks():
+    for values in ORDERED:
+        np.testing.assert_array_equal(as_ranks(values, "importance"), [1, np.nan, 0, 1])
+    assert jax.jit(lambda x: as_ranks(x, "importance"))(np.array([7, 3])).tolist() == [7, 3]
+    with pytest.raises(SelectionError, match="importance must hold real numbers, dates"):
+        as_ranks(WORDS, "importance")
 
 
 def test_masked_arrays_as_masks():
@@ -108,12 +186,13 @@ def test_masked_arrays_as_masks():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (pd.DataFrame({"x": X[:, 0], "day": DATES}), "Timestamp"),
+        (pd.DataFrame({"x": X[:, 0], "day": DATES}), "Column 'day'.*datetime64"),
         (pl.DataFrame({"x": X[:, 0], "day": DATES}), "datetime64"),
         (pl.DataFrame({"x": X[:, 0], "wait": DATES - DATES[0]}), "timedelta64"),
         (pa.table({"x": X[:, 0], "day": DATES.astype("M8[ns]")}), "datetime64"),
         (pd.DataFrame({"wait": DATES - DATES[0]}), "timedelta64"),
-        (pl.DataFrame({"x": X[:, 0], "name": ["7"] * 40}), "'7' of type str"),
+        (pl.DataFrame({"x": X[:, 0], "name": ["7"] * 40}), "Column 'name'.*text.*docs/label.md"),
+        (pd.DataFrame({"x": X[:, 0], "{name}": pd.Categorical(NAMES)}), "Column '{name}'"),
         (pl.Series([[1.0, 2.0]] * 39 + [[1.0]]), r"row 39 has \(1,\)"),
         (scipy.sparse.coo_array(([1.0], ([0], [2**32 + 1])), shape=(40, 2**33)), "32-bit"),
     ],
@@ -155,6 +234,23 @@ def test_rows_keeps_the_container_and_its_types(picked):
         picked.rows(NAMES[1:])
     with pytest.raises(SelectionError, match="use take"):
         jax.jit(lambda picked: picked.rows(X))(picked)
+
+
+@pytest.mark.parametrize("mask", [np.arange(40) % 3 > 0, np.zeros(40, bool)])
+def test_rows_filter_any_table(mask):
+    columns = {"name": NAMES, "tags": [[x] for x in NAMES], "about": [{"by": x} for x in NAMES]}
+    view = pa.string_view()
+    types = {"name": view, "tags": pa.list_(view), "about": pa.struct({"by": view})}
+    views = pa.table(columns, pa.schema(types))
+    dataset = datasets.Dataset.from_dict(columns)
+    kept, positions = np.array(NAMES)[mask].tolist(), np.flatnonzero(mask)
+    for table in (views, views.to_batches()[0], pl.DataFrame(columns), dataset):
+        found = rows_at(table, positions, 40)
+        assert type(found) is type(table)
+        assert getattr(found, "schema", None) == getattr(table, "schema", None)
+        assert np.array(found["name"]).tolist() == kept
+    assert rows_at(dataset["name"], positions, 40) == kept
+    assert rows_at(pd.DataFrame(columns), positions, 40).equals(pd.DataFrame(columns)[mask])
 
 
 def test_take_changes_no_id_and_sends_text_to_rows(picked):

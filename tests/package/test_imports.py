@@ -45,4 +45,4 @@ def test_a_missing_dependency_is_named_with_its_extra(module, extra, use, monkey
 def test_a_dense_call_loads_no_slow_module():
     script = "import sys, jax, jaxsel; jaxsel.k_center([[0], [1]], 1); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert not loaded & {"optax", "scipy.sparse", "jax.experimental.sparse"}
+    assert not loaded & {"narwhals", "optax", "pandas", "scipy.sparse", "jax.experimental.sparse"}

@@ -49,10 +49,10 @@ def pad_array(array: Any, axes: tuple[int, ...], size: int, rows: int) -> Any:
     """An array with zeros added, so that those of `axes` that were `size` long are `rows` long."""
     if rows == size:
         return array
-    if hasattr(array, "nse"):
-        return _pad_sparse(array, rows)
     lengths = enumerate(array.shape)
     shape = tuple(rows if axis in axes and length == size else length for axis, length in lengths)
+    if hasattr(array, "nse"):
+        return _pad_sparse(array, shape)
     if is_traced(array):
         return jnp.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
     padded = aligned_zeros(shape, array.dtype)
@@ -60,13 +60,13 @@ def pad_array(array: Any, axes: tuple[int, ...], size: int, rows: int) -> Any:
     return placed_like(padded, array) if getattr(array, "committed", False) else padded
 
 
-def _pad_sparse(matrix: Any, rows: int) -> Any:
-    """A `BCOO` with more rows. Its blank entries lie past the last row and column."""
-    shape, blanks = (rows, matrix.shape[1]), round_up(matrix.nse, 64, 8) - matrix.nse
+def _pad_sparse(matrix: Any, shape: tuple[int, ...]) -> Any:
+    """A `BCOO` with a larger shape. Its blank entries lie past the last row and column."""
+    blanks = round_up(matrix.nse, 64, 8) - matrix.nse
     values = np.pad(np.asarray(matrix.data), (0, blanks))
     positions = np.pad(np.asarray(matrix.indices), ((0, blanks), (0, 0)))
     positions[matrix.nse :] = shape
-    positions[positions[:, 0] >= matrix.shape[0]] = shape
+    positions[np.any(positions >= matrix.shape, axis=1)] = shape
     return type(matrix)(
         placed_like((values, positions), matrix.data), shape=shape, unique_indices=True
     )

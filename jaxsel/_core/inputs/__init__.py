@@ -11,11 +11,13 @@ from ._arrays import (
     as_switch,
     fits_jax,
     on_device,
+    refuse_gap,
     sparse_features,
     stack_samples,
 )
-from ._classes import as_classes, check_classes
+from ._classes import Classes, as_classes, as_ranks, check_classes, read_classes
 from ._containers import as_csr, count_rows_of, is_bcoo, is_jax_sparse, is_scipy, is_sparse, rows_of
+from ._frames import RECIPE
 from ._keywords import (
     Count,
     Importance,

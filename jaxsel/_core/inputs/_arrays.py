@@ -11,12 +11,16 @@ import numpy as np
 import scipy
 
 from ..compilation import as_threefry
+from ..records import with_fields
 from ..status import SelectionError
 from ..tracing import aligned_zeros, is_traced
-from ._containers import is_bcoo, is_jax_sparse, is_missing, is_sparse, to_numpy
+from ._containers import as_bcoo, is_jax_sparse, is_missing, is_sparse, side_by_side, to_numpy
+from ._frames import RECIPE, columns_of, is_matrix
 
 # A `jax.Array` or a `BCOO`. Sparse modules are slow to import, so they load only for sparse data.
 Features = Any
+
+_ENCODE = f"Encode text and dates as numbers first, or leave their columns out. {RECIPE}"
 
 
 def as_array(value: Any) -> Any:
@@ -25,23 +29,23 @@ def as_array(value: Any) -> Any:
         return value
     if isinstance(value, list | tuple) and is_traced(value):
         return jnp.asarray(value)
-    try:
-        return to_numpy(value)
-    except SelectionError:
-        raise
-    except ValueError as error:
-        raise SelectionError(f"Expected an array whose rows have one length: {error}") from None
+    return to_numpy(value)
 
 
 def as_real(value: Any, name: str) -> Any:
     """`as_array`, in float32 or in the wider type that the values need."""
+    if not is_matrix(value) and (columns := columns_of(value)) is not None:
+        return side_by_side([as_real(x, f"Column {label!r} of {name}") for label, x in columns])
     array = as_array(value)
-    if array.dtype == object:  # as from a DataFrame with columns of several types
+    if array.dtype == object:
         array = _cells_as_real(array, name)
     real = any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool))
     if not real or np.issubdtype(array.dtype, np.timedelta64):
         found = "text" if np.issubdtype(array.dtype, np.character) else "type"
-        raise SelectionError(f"{name} must hold real numbers, but has {found} {array.dtype}.")
+        advice = f" {_ENCODE}" if array.ndim and array.dtype.kind in "SUTmM" else ""
+        raise SelectionError(
+            f"{name} must hold real numbers, but has {found} {array.dtype}.{advice}"
+        )
     narrow = array.dtype.itemsize < 4 or array.dtype == np.float32
     wide = jnp.result_type(float) if isinstance(array, jax.Array) else np.float64
     return array.astype(np.float32 if narrow else wide, copy=False)
@@ -55,11 +59,21 @@ def _cells_as_real(cells: np.ndarray, name: str) -> np.ndarray:
         if not (real or is_missing(cell)):
             raise SelectionError(
                 f"{name} must hold real numbers, but has {cell!r} of type {kind.__name__}. "
-                "Encode text and dates as numbers first, or leave their columns out."
+                + _ENCODE
             )
     if any(map(is_missing, examples.values())):
         cells = np.where(np.vectorize(is_missing)(cells), np.nan, cells)
     return cells.astype(np.float64)
+
+
+def refuse_gap(table: Any, row: int) -> None:
+    """If a row of a frame holds NaN or infinity, say in which column."""
+    for label, column in columns_of(table) or ():
+        if not np.isfinite(as_real(column, "features")[row : row + 1]).all():
+            raise SelectionError(
+                f"Row {row} holds NaN or infinity, or has no value, in column {label!r}. "
+                f"Fill the gaps, or leave their rows out with valid=. {RECIPE}"
+            )
 
 
 def fits_jax(array: np.ndarray) -> bool:
@@ -109,9 +123,10 @@ def as_features(value: Any, room: int | None = None) -> Features:
             "columns that are in use, with numpy.unique(X.indices, return_inverse=True)."
         )
     if is_jax_sparse(value):
-        entries = (value if is_bcoo(value) else value.to_bcoo()).update_layout(n_batch=0, n_dense=0)
+        entries = as_bcoo(value)
+        entries = with_fields(entries, data=as_real(entries.data, "features"))
         entries = entries if entries.unique_indices else entries.sum_duplicates(entries.nse)
-        values, positions = as_real(entries.data, "features"), entries.indices
+        values, positions = entries.data, entries.indices
     else:
         entries = scipy.sparse.coo_array(value, copy=True)
         entries.data = as_real(entries.data, "features")

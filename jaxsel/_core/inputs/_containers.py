@@ -1,6 +1,6 @@
 """Other libraries' tables and tensors: reading them as arrays, and taking rows of them.
 
-They are known by their methods, so that none of those libraries is imported.
+None of those libraries is imported.
 """
 
 import sys
@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import scipy
 
+from ..records import with_fields
 from ..status import SelectionError
+from ._frames import columns_of, is_instance, is_matrix, read_series, without_views
 
 
 def is_sparse(value: Any) -> bool:
@@ -30,12 +32,18 @@ def is_bcoo(value: Any) -> bool:
     return is_jax_sparse(value) and not hasattr(value, "to_bcoo")
 
 
+def as_bcoo(matrix: Any) -> Any:
+    """Any sparse array of JAX's, as a list of entries with indices that can hold its shape."""
+    entries = matrix if is_bcoo(matrix) else matrix.to_bcoo()
+    if entries.indices.dtype != np.int32:
+        entries = with_fields(entries, indices=entries.indices.astype(np.int32))
+    return entries.update_layout(n_batch=0, n_dense=0)
+
+
 def as_csr(matrix: Any) -> Any:
     """Any concrete sparse matrix, in SciPy's compressed rows."""
     if is_jax_sparse(matrix):
-        entries = (matrix if is_bcoo(matrix) else matrix.to_bcoo()).update_layout(
-            n_batch=0, n_dense=0
-        )
+        entries = as_bcoo(matrix)
         positions = np.asarray(entries.indices)
         stored = np.all(positions < entries.shape, axis=1)
         parts = np.asarray(entries.data)[stored], tuple(positions[stored].T)
@@ -49,27 +57,60 @@ def is_missing(cell: Any) -> bool:
 
 
 def to_numpy(value: Any) -> np.ndarray:
-    """A dense container as an array. A column of vectors becomes a column for each entry."""
+    """A dense container as an array, with NaN in its gaps. A column of vectors becomes a table."""
     if isinstance(value, np.ma.MaskedArray):
-        value = np.where(value.mask, np.nan, value.data) if np.ma.is_masked(value) else value.data
-    elif hasattr(type(value), "detach"):  # a tensor of PyTorch, whose bfloat16 NumPy lacks
+        if np.ma.is_masked(value):
+            return _unpacked(_with_gaps(value.compressed(), np.ma.getmaskarray(value)))
+        value = value.data
+    elif _is_tensor(type(value)):  # NumPy lacks PyTorch's bfloat16
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value
-    # Converted whole, a frame of polars would turn its dates into numbers.
-    for method in ("iter_columns", "itercolumns"):
-        if hasattr(type(value), method):
-            return _side_by_side([np.asarray(column) for column in getattr(value, method)()])
-    array = np.asarray(value)
+    elif isinstance(value, list | tuple):
+        value = _from_items(value)
+    elif (column := read_series(value)) is not None:
+        value = _with_gaps(column.values, column.missing)
+    elif not is_matrix(value) and (columns := columns_of(value)) is not None:
+        return side_by_side([to_numpy(column) for _, column in columns])
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise SelectionError(f"Expected an array whose rows have one length: {error}") from None
     if array.dtype == object and array.ndim == 2 and any(map(_holds_vectors, array.T)):
-        return _side_by_side(list(array.T))
+        return side_by_side([_unpacked(column) for column in array.T])
     return _unpacked(array)
 
 
-def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+def _is_tensor(kind: type) -> bool:
+    return hasattr(kind, "detach")
+
+
+def _from_items(items: list[Any] | tuple[Any, ...]) -> Any:
+    """NumPy would drop the items' masks, and cannot read every tensor, or a row that is None."""
+    kinds = set(map(type, items))
+    if type(None) in kinds:
+        return np.fromiter(items, object, len(items))
+    if any(issubclass(kind, np.ma.MaskedArray) or _is_tensor(kind) for kind in kinds):
+        return [to_numpy(item) for item in items]
+    return items
+
+
+def _with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """The values in the places that are not `missing`, and NaN or NaT in those that are."""
+    if not missing.any():
+        return values
+    shape, kind = (*missing.shape, *values.shape[1:]), values.dtype.kind
+    if kind in "mM":
+        whole = np.full(shape, "NaT", values.dtype)
+    else:
+        whole = np.full(shape, np.nan, object if kind in "OSUT" else np.result_type(values, "f"))
+    whole[~missing] = values
+    return whole
+
+
+def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+    """Columns and tables as one table, of objects unless all hold numbers."""
     # A date keeps its type only as a scalar in a list, and a refusal has to see it.
-    parts = [
-        np.array(list(x), object) if x.dtype.kind in "mM" else x for x in map(_unpacked, columns)
-    ]
+    parts = [np.array(list(x), object) if x.dtype.kind in "mM" else x for x in columns]
     parts = [x if x.dtype.kind in "biuf" else x.astype(object) for x in parts]
     return np.column_stack(parts) if parts else np.empty((0, 0))
 
@@ -89,7 +130,8 @@ def _unpacked(column: np.ndarray) -> np.ndarray:
     """A column of vectors as a table, with NaN where a vector is missing."""
     if not _holds_vectors(column):
         return column
-    rows = np.flatnonzero([not _is_blank(cell) for cell in column])
+    missing = np.array([_is_blank(cell) for cell in column])
+    rows = np.flatnonzero(~missing)
     vectors = [to_numpy(cell) for cell in column[rows]]
     for row, vector in zip(rows, vectors, strict=True):
         if vector.shape != vectors[0].shape:
@@ -97,13 +139,7 @@ def _unpacked(column: np.ndarray) -> np.ndarray:
                 f"The vectors in a column must have one length, but row {rows[0]} has shape "
                 f"{vectors[0].shape} and row {row} has {vector.shape}."
             )
-    table = np.stack(vectors)
-    if len(rows) == len(column):
-        return table
-    dtype = np.result_type(table.dtype, np.float32) if table.dtype.kind in "biuf" else object
-    whole = np.full((len(column), *table.shape[1:]), np.nan, dtype)
-    whole[rows] = table
-    return whole
+    return _with_gaps(np.stack(vectors), missing)
 
 
 def count_rows_of(table: Any) -> int:
@@ -119,15 +155,21 @@ def count_rows_of(table: Any) -> int:
 def rows_of(table: Any, rows: np.ndarray) -> Any:
     """The rows at some positions, in the table's own container."""
     if isinstance(table, list | tuple | range):
-        return (tuple if isinstance(table, tuple) else list)(table[row] for row in rows)
+        return (tuple if isinstance(table, tuple) else list)(table[row] for row in rows.tolist())
     if hasattr(table, "iloc"):
         return table.iloc[rows]
     if is_scipy(table):
         return table.tocsr()[rows].asformat(table.format)
     if is_jax_sparse(table):
         return type(table).from_scipy_sparse(as_csr(table)[rows])
-    if type(table).__module__.startswith("pyarrow"):
-        return table.take(rows)
+    if is_instance(table, "pyarrow", "Array", "ChunkedArray"):
+        return table.cast(without_views(table.type)).take(rows).cast(table.type)
+    if is_instance(table, "pyarrow", "Table", "RecordBatch"):
+        return table.from_arrays([rows_of(x, rows) for x in table.columns], schema=table.schema)
+    if is_instance(table, "datasets", "Dataset"):
+        return table.select(rows)
+    if is_instance(table, "datasets", "Column"):
+        return table[rows.tolist()]
     if isinstance(table, Mapping) or not hasattr(table, "__getitem__"):
         raise SelectionError(f"A {type(table).__name__} has no rows to take by position.")
     return table[rows]

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..compilation import coarse_slots
-from ..records import Mark, map_marked
+from ..records import Mark, map_marked, with_fields
 from ..status import Diagnosis, SelectionError, Status, healthy, require
 from ..tracing import is_traced, namespace
-from ._arrays import as_array, as_count, as_real, as_switch, fits_jax
+from ._arrays import as_array, as_count, as_features, as_real, as_switch, fits_jax
+from ._containers import is_sparse
 from ._pool import Pool, as_indices, check_indices
 
 _HARMLESS = 0.5  # in the range of every built-in keyword
@@ -204,13 +205,16 @@ class Subset(Keyword):
 
 @dataclass(frozen=True)
 class Parameters(Keyword):
-    """A record of the caller's own. Its per-row fields are checked, and zero in the padding."""
+    """A record of the caller's own. Its per-row fields are checked, and zero in the padding.
+
+    A sparse field of any format becomes a `BCOO`.
+    """
 
     def convert(self, value: Any, name: str, size: int) -> Any:
         def as_leaf(leaf: Any, mark: Mark) -> Any:
             if not mark.row_axes and isinstance(leaf, jax.Array | int | float):
                 return leaf
-            array = as_array(leaf)
+            array = as_features(leaf) if is_sparse(leaf) else as_array(leaf)
             if array.dtype.kind in "OSU":
                 raise SelectionError(
                     f"The fields of {name} must hold numbers, not {leaf!r}. "
@@ -231,6 +235,12 @@ class Parameters(Keyword):
 
     def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
         def masked(leaf: Any, mark: Mark) -> Any:
+            if is_sparse(leaf):
+                xp, entries = namespace(leaf, rows.valid), leaf.data.astype(rows.dtype)
+                for axis in mark.row_axes:
+                    valid = xp.take(rows.valid, leaf.indices[:, axis], mode="clip")
+                    entries = xp.where(valid, entries, 0)
+                return with_fields(leaf, data=entries)
             if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating):
                 leaf = leaf.astype(rows.dtype)
             for axis in mark.row_axes:

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..compilation import compiled, opaque
-from ..inputs import Keyword, Rows, as_real, is_jax_sparse, is_sparse
-from ..status import Diagnosis, SelectionError, warn
+from ..inputs import Keyword, Rows, as_array, as_real, is_jax_sparse, is_sparse, refuse_gap
+from ..records import with_fields
+from ..status import Diagnosis, SelectionError, Status, warn
 from ..tracing import is_traced, namespace
 from ._kernel import Bound, Kernel, bind
 from ._products import DenseProducts
@@ -29,13 +30,15 @@ def as_kernel(data: Any, default: Callable[[Any], Kernel]) -> Kernel:
                 "if distances, in jaxsel.kernels.Distances."
             )
         )
-    return kernel
+    # No field, so it stays behind at any `jit`. Only once `valid` is known is a gap a fault.
+    return with_fields(kernel, _frame=data) if hasattr(data, "columns") else kernel
 
 
 def _looks_like_gram(data: Any) -> bool:
-    if is_traced(data) or is_jax_sparse(data) or len(shape := np.shape(data)) != 2:
-        return False
-    if not shape[0] == shape[1] > 1:
+    shape: tuple[int, ...] = getattr(data, "shape", ())
+    if isinstance(data, list | tuple) and data and not is_traced(data[0]):
+        shape = (len(data), *as_array(data[0]).shape)
+    if len(shape) != 2 or not shape[0] == shape[1] > 1 or is_jax_sparse(data) or is_traced(data):
         return False
     matrix = data.tocsr() if is_sparse(data) else np.asarray(as_real(data, "features"))
     if matrix.shape != shape:  # a frame that holds a column of vectors
@@ -64,9 +67,18 @@ class Companion(Keyword):
         return operator, jax.device_get(diagnosis) if namespace(rows.valid) is np else diagnosis
 
 
-@compiled("keep", quick=True)
 def bind_compiled(kernel: Kernel, valid: jax.Array, keep: bool) -> Bound:
     """`bind`, as a program that all methods share. Without `keep` it only checks the rows."""
+    bound, frame = _bind(kernel, valid, keep), vars(kernel).get("_frame")
+    if frame is not None and not is_traced(bound):
+        diagnosis = jax.device_get(bound.diagnosis)
+        if diagnosis.status == Status.NOT_FINITE:
+            refuse_gap(frame, int(diagnosis.code[1]))
+    return bound
+
+
+@compiled("keep", quick=True)
+def _bind(kernel: Kernel, valid: jax.Array, keep: bool) -> Bound:
     # XLA would fold constants of the caller's `jit` into n × n arrays, for minutes.
     operator, empty, diagnosis = bind(*opaque((kernel, valid)))
     return Bound(

@@ -1,0 +1,100 @@
+"""Data frames and their columns, read through narwhals.
+
+A value of another library means that the library is loaded, so none is imported here.
+"""
+
+import sys
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+RECIPE = 'See "A table with categories and gaps" in the guide (docs/label.md).'
+_NO_FRAME = np.ndarray, np.generic, list, tuple, int, float, jax.Array
+
+
+class Column(NamedTuple):
+    """A column without its nulls, which would turn integers into floats."""
+
+    values: np.ndarray
+    missing: np.ndarray  # where the nulls were
+    name: Any = None
+    has_zone: bool = False  # whether the values are times that were converted to UTC
+
+
+def is_instance(value: Any, module: str, *classes: str) -> bool:
+    """`isinstance`, for the classes of a library that may not be installed."""
+    loaded = sys.modules.get(module)
+    return any(isinstance(value, getattr(loaded, name, ())) for name in classes)
+
+
+def read_series(value: Any) -> Column | None:
+    """A column of pandas, polars, Arrow or Hugging Face. None for anything else."""
+    if isinstance(value, _NO_FRAME):
+        return None
+    import narwhals.stable.v2 as nw
+
+    series = _wrapped(value)
+    if not isinstance(series, nw.Series):
+        return None
+    missing = series.is_null().to_numpy()
+    values = (series.drop_nulls() if missing.any() else series).to_numpy()
+    has_zone = values.dtype.kind == "M" and getattr(series.dtype, "time_zone", None) is not None
+    return Column(values, missing, getattr(value, "column_name", series.name), has_zone)
+
+
+def columns_of(value: Any) -> list[tuple[Any, Any]] | None:
+    """The names and columns of a frame. None for anything else."""
+    if isinstance(value, _NO_FRAME):
+        return None
+    if is_instance(value, "pandas", "DataFrame"):  # whose names may repeat, which narwhals refuses
+        return list(value.items())
+    import narwhals.stable.v2 as nw
+
+    frame = _wrapped(value)
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    return [(column.name, column.to_native()) for column in frame.iter_columns()]
+
+
+def is_matrix(value: Any) -> bool:
+    """Whether this is a frame of pandas that NumPy can read whole, with no work for each column."""
+    kinds = set(value.dtypes) if is_instance(value, "pandas", "DataFrame") else ()
+    return len(kinds) == 1 and all(isinstance(x, np.dtype) and x.kind in "biuf" for x in kinds)
+
+
+def _wrapped(value: Any) -> Any:
+    """A frame or series of narwhals, also for the kin of those that it knows; else the value."""
+    import narwhals.stable.v2 as nw
+
+    if is_instance(value, "datasets", "Column") and _is_stored(value.source):
+        value = value.source.select_columns(value.column_name).with_format("arrow")[:].column(0)
+    elif _is_stored(value):
+        value = value.with_format("arrow", value.format["columns"])[:]
+    elif is_instance(value, "pyarrow", "Array"):
+        value = sys.modules["pyarrow"].chunked_array([value])
+    elif is_instance(value, "pyarrow", "RecordBatch"):
+        value = sys.modules["pyarrow"].table(value)
+    elif is_instance(value, "pandas", "Index"):
+        value = value.to_series()
+    elif is_instance(value, "pandas.api.extensions", "ExtensionArray"):
+        value = sys.modules["pandas"].Series(value)
+    if is_instance(value, "pyarrow", "ChunkedArray"):
+        value = value.cast(without_views(value.type))
+    return nw.from_native(value, pass_through=True, eager_only=True, allow_series=True)
+
+
+def _is_stored(value: Any) -> bool:
+    """Whether this is a `Dataset` whose rows are its Arrow table's, with no transform between."""
+    return is_instance(value, "datasets", "Dataset") and value.format["type"] != "custom"
+
+
+def without_views(kind: Any) -> Any:
+    """An Arrow type with plain strings for its views, which Arrow can neither filter nor take."""
+    arrow = sys.modules["pyarrow"]
+    fields = [kind.field(i) for i in range(kind.num_fields)]
+    plain = [field.with_type(without_views(field.type)) for field in fields]
+    if plain != fields:
+        return arrow.struct(plain) if arrow.types.is_struct(kind) else arrow.large_list(plain[0])
+    views = {"string_view": arrow.large_string(), "binary_view": arrow.large_binary()}
+    return views.get(str(kind), kind)
