@@ -1,57 +1,113 @@
 """Meeting several quotas or budgets at once, where looking ahead at each is not enough."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 import scipy
 
-from ._limits import Limits
+from .._core.status import Diagnosis, Status, require
+from ._amounts import value_of
 
 _SECONDS = 60  # for the integer programme; those met in practice take a fraction of one
+_SECONDS_TO_EXPLAIN = 5  # after a failure
 _MOST_ROWS = 5000  # beyond this, only the cheapest rows of each combination of groups take part
+_MARGIN = 1e-5  # of a total, beyond HiGHS's tolerance
+_SOLVED, _OUT_OF_TIME, _INFEASIBLE = 0, 1, 2  # SciPy's statuses
 
 
 def feasible_near(
-    needed: jax.Array, near: jax.Array, candidates: jax.Array, k: Any, limits: Limits
+    needed: jax.Array, near: jax.Array, candidates: jax.Array, k: Any, limits: Any
 ) -> jax.Array:
     """If `needed`, a subset that meets the limits and keeps most of `near`. Else the candidates."""
-    arguments = needed, near, candidates, k, Limits(limits.quotas, limits.budgets)
-    return jax.lax.cond(
-        needed,
-        lambda: jax.pure_callback(_solve, jax.typeof(near), *arguments, vmap_method="sequential"),
-        lambda: candidates,
+    return _on_host_if(needed, nearest_feasible, candidates, near, candidates, k, limits)
+
+
+def nearest_feasible(near: np.ndarray, candidates: np.ndarray, k: Any, limits: Any) -> np.ndarray:
+    """`feasible_near`, in NumPy. If there is no such subset, the candidates."""
+    for margin in (0, _MARGIN):
+        chosen = _solve(near, candidates, k, limits, margin, _SECONDS)[0]
+        if chosen is None:
+            break
+        if all(in_float64(x.costs)[chosen].sum() <= in_float64(x.total) for x in limits.budgets):
+            return chosen
+    return candidates
+
+
+def check_feasible(failed: jax.Array, candidates: jax.Array, k: Any, limits: Any) -> Diagnosis:
+    """Why a search has `failed`: there is no selection, or it is too hard to find."""
+
+    def outcome(candidates: np.ndarray, k: Any, limits: Any) -> np.int32:
+        nothing = np.zeros_like(candidates)
+        return np.int32(_solve(nothing, candidates, k, limits, 0, _SECONDS_TO_EXPLAIN)[1])
+
+    status = _on_host_if(failed, outcome, np.int32(_SOLVED), candidates, k, limits)
+    return require(
+        status != _INFEASIBLE,
+        Status.INVALID_ARGUMENT,
+        "Each constraint can be met, but there is no selection that meets all. Loosen one.",
+    ) | require(
+        status != _OUT_OF_TIME,
+        Status.INVALID_ARGUMENT,
+        "Time ran out in the search for a selection that meets all the constraints, though there "
+        "may be one. Use fewer quotas or groups, or leave slack in their bounds.",
     )
 
 
-def _solve(*arguments: Any) -> np.ndarray:
-    needed, near, candidates, k, limits = jax.tree.map(np.asarray, arguments)
+def in_float64(amount: np.ndarray) -> np.ndarray:
+    return value_of(amount.astype(np.float64))
+
+
+def _on_host_if(needed: jax.Array, function: Callable[..., Any], default: Any, *args: Any) -> Any:
+    def call(*arrays: Any) -> Any:
+        # Under `vmap`, both branches run.
+        needed, default, *args = jax.tree.map(np.asarray, arrays)
+        return function(*args) if needed else default
+
+    def on_host() -> Any:
+        shape = jax.typeof(default)
+        return jax.pure_callback(call, shape, needed, default, *args, vmap_method="sequential")
+
+    return jax.lax.cond(needed, on_host, lambda: default)
+
+
+def _solve(
+    near: np.ndarray, candidates: np.ndarray, k: Any, limits: Any, margin: float, seconds: float
+) -> tuple[np.ndarray | None, int]:
+    """The mask of a solution, if one was found, and the solver's status."""
+    for budget in limits.budgets:
+        candidates = candidates & (in_float64(budget.costs) <= in_float64(budget.total))
     rows = np.flatnonzero(candidates)
-    if not needed or len(rows) == 0:
-        return candidates
+    if len(rows) == 0:
+        return None, _INFEASIBLE
     if len(rows) > _MOST_ROWS:
         rows = np.union1d(_cheapest_of_each_kind(rows, k, limits), np.flatnonzero(near))
     within = scipy.optimize.LinearConstraint
     constraints = [within(np.ones((1, len(rows))), 0 if limits.budgets else k, k)]
-    constraints += [within(each.costs[None, rows], 0, each.total) for each in limits.budgets]
+    for budget in limits.budgets:
+        total = (1 - margin) * in_float64(budget.total)
+        constraints.append(within(in_float64(budget.costs[None, rows]), 0, total))
     for quota in limits.quotas:
         entries = np.ones(len(rows)), (quota.codes[rows], np.arange(len(rows)))
         members = scipy.sparse.csr_array(entries, shape=(len(quota.lower), len(rows)))
         constraints.append(within(members, quota.lower, quota.upper))
-    solution = scipy.optimize.milp(
+    result = scipy.optimize.milp(
         -1.0 - near[rows],
         integrality=1,
         bounds=(0, 1),
         constraints=constraints,
-        options={"time_limit": _SECONDS, "mip_rel_gap": 0.01},
-    ).x
-    return candidates if solution is None else np.isin(np.arange(len(near)), rows[solution > 0.5])
+        options={"time_limit": seconds, "mip_rel_gap": 0.01},
+    )
+    if result.x is None:
+        return None, result.status
+    return np.isin(np.arange(len(near)), rows[result.x > 0.5]), _SOLVED
 
 
 def _cheapest_of_each_kind(rows: np.ndarray, k: int, limits: Any) -> np.ndarray:
     codes = np.column_stack([quota.codes[rows] for quota in limits.quotas])
     kinds = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
-    costs = sum((x.costs[rows] / max(x.total, 1e-30) for x in limits.budgets), np.zeros(len(rows)))
+    costs = sum((in_float64(x.costs[rows]) for x in limits.budgets), np.zeros(len(rows)))
     order = np.lexsort((costs, kinds))
     ranks = np.arange(len(rows)) - np.searchsorted(kinds[order], kinds[order])
     return rows[order[ranks < k]]

@@ -2,20 +2,22 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._core.compilation import coarse_slots
-from .._core.inputs import PerRow, Pool, PoolKeyword, Real, Rows, check_classes, check_count
+from .._core.inputs import RECIPE, PerRow, Pool, PoolKeyword, Real, Rows, check_classes, check_count
 from .._core.records import static_value
 from .._core.status import Diagnosis, SelectionError, Status, require
 from .._core.tracing import namespace
+from ._amounts import as_amount, value_of
 from ._limits import Costs, Groups, Limits
 from ._stated import Budget, Quota
 
 _COSTS, _TOTAL = PerRow(at_least=0), Real(at_least=0)
 _ROUNDING_ROOM = 1.01  # for a long sum in float32
+_MOST_WHOLE = 2.0**53  # beyond this every float64 is whole, however it was rounded
 
 
 @static_value
@@ -32,7 +34,12 @@ class _AboutGroup:
 
 @dataclass(frozen=True)
 class Constraints(PoolKeyword):
-    """A `Quota`, a `Budget` or a list of them, which reach the method as `pool.limits`."""
+    """A `Quota`, a `Budget` or a list of them, which reach the method as `pool.limits`.
+
+    `greedy` keeps to them. A result that does not is refused.
+    """
+
+    _cuts_k: ClassVar[bool] = False
 
     def convert(self, value: Any, name: str, size: int) -> Any:
         listed = tuple(value) if isinstance(value, list | tuple) else (value,)
@@ -44,9 +51,9 @@ class Constraints(PoolKeyword):
             what, rows = (
                 ("groups", each._codes) if isinstance(each, Quota) else ("costs", each._costs)
             )
-            if rows.shape != (size,):
+            if len(rows) != size:
                 raise SelectionError(
-                    f"{what} must have an entry for each of the {size} rows, not {rows.shape}."
+                    f"{what} must have an entry for each of the {size} rows, not {len(rows)}."
                 )
         return listed or None
 
@@ -55,29 +62,45 @@ class Constraints(PoolKeyword):
         budgets = [_as_costs(each, pool) for each in value if isinstance(each, Budget)]
         if budgets:
             pool = replace(pool, k=xp.minimum(pool.k, pool.candidates.sum(dtype=np.int32)))
-        quotas = [
-            _as_groups(each, pool, bool(budgets)) for each in value if isinstance(each, Quota)
-        ]
+        short = self._cuts_k or bool(budgets)
+        quotas = [_as_groups(each, pool, short) for each in value if isinstance(each, Quota)]
         checks = check_count(pool.k, pool.candidates)
         for _, check in (*quotas, *budgets):
             checks |= check
         limits = Limits(tuple(x for x, _ in quotas), tuple(x for x, _ in budgets))
+        rooms = [x.upper.sum(dtype=np.int32) for x in limits.quotas if self._cuts_k]
         # Searches size their work by k, so it is cut to what the cheapest rows would allow.
-        k = functools.reduce(xp.minimum, (_affordable(x, pool) for x in limits.budgets), pool.k)
-        return replace(pool, k=k, limits=limits), checks
+        rooms += [_affordable(x, pool) for x in limits.budgets]
+        return replace(pool, k=functools.reduce(xp.minimum, rooms, pool.k), limits=limits), checks
+
+
+class ConstraintsUpToK(Constraints):
+    """The same, but a k that a quota has no room for is cut down, and not refused."""
+
+    _cuts_k = True
 
 
 def _as_costs(budget: Budget, pool: Pool) -> tuple[Costs, Diagnosis]:
+    xp = namespace(budget, pool)
     rows = Rows(len(pool.valid), pool.candidates, budget._costs.dtype)
-    costs, each = _COSTS.admit(budget._costs, "costs", rows)
-    total, whole = _TOTAL.admit(budget._total, "total", rows)
-    return Costs(costs, total), each | whole
+    with np.errstate(invalid="ignore"):
+        total, whole = _TOTAL.admit(value_of(budget._total), "total", rows)
+        checks = _COSTS.admit(value_of(budget._costs), "costs", rows)[1] | whole
+    terms = xp.where(pool.candidates[:, None] & checks.usable, budget._costs, 0)
+    # In units of about the total, so that the scale of the costs changes nothing.
+    fraction, exponent = xp.frexp(total)
+    costs = as_amount(terms, exponent)
+    limit = as_amount(xp.where(checks.usable, budget._total, 0), exponent)
+    exact = xp.all(terms == xp.round(terms)) & (total <= _MOST_WHOLE)
+    rounding = xp.where(exact, 0, budget._rounding * fraction).astype(limit.dtype)
+    limit += as_amount(xp.pad(rounding[None], (0, terms.shape[1] - 1)), 0)
+    return Costs(costs, limit, exponent), checks
 
 
 def _affordable(budget: Costs, pool: Pool) -> Any:
     xp = namespace(budget, pool)
-    totals = xp.cumsum(xp.sort(xp.where(pool.candidates, budget.costs, np.inf)))
-    return xp.maximum(xp.sum(totals <= _ROUNDING_ROOM * budget.total, dtype=np.int32), 1)
+    totals = xp.cumsum(xp.sort(xp.where(pool.candidates, value_of(budget.costs), np.inf)))
+    return xp.maximum(xp.sum(totals <= _ROUNDING_ROOM * value_of(budget.total), dtype=np.int32), 1)
 
 
 def _as_groups(quota: Quota, pool: Pool, may_fall_short: bool) -> tuple[Groups, Diagnosis]:
@@ -86,22 +109,20 @@ def _as_groups(quota: Quota, pool: Pool, may_fall_short: bool) -> tuple[Groups, 
 
     def sizes(rows: Any) -> Any:
         lengths = {"minlength" if xp is np else "length": count}
-        return xp.bincount(codes, (rows & known).astype(np.float32), **lengths)
+        return xp.bincount(codes, (rows & known).astype(np.int32), **lengths).astype(np.int32)
 
     def for_each(holds: Any, template: str, numbers: Any) -> Diagnosis:
         group, message = xp.argmin(holds), _AboutGroup(template, quota._names)
-        number = xp.nan_to_num(numbers[group], posinf=-1, neginf=-1).clip(-1, 1e9)
-        return require(
-            holds.all(), Status.INVALID_ARGUMENT, message, group, number.astype(np.int32)
-        )
+        return require(holds.all(), Status.INVALID_ARGUMENT, message, group, numbers[group])
 
     available, sound = sizes(pool.candidates), (quota._lower >= 0) & (quota._upper >= 0)
-    lower = xp.where(sound & (quota._listed | (sizes(pool.valid) > 0)), xp.ceil(quota._lower), 0)
-    upper = xp.where(sound, xp.floor(quota._upper), 0)
+    lower = xp.where(sound & (quota._listed | (sizes(pool.valid) > 0)), quota._lower, 0)
+    upper = xp.where(sound, quota._upper, 0)
     asked = xp.minimum(lower, available).sum().astype(np.int32)
     room = xp.minimum(upper, available).sum().astype(np.int32)
+    column = "" if quota._column is None else f" (column {quota._column})"
     checks = (
-        check_classes(known, pool.candidates)
+        check_classes(known, pool.candidates, f"a Quota's groups{column}", RECIPE)
         | for_each(sound, "A Quota's bounds for group {0} must be non-negative numbers.", upper)
         | for_each(
             lower <= upper, "A Quota's at_least for group {0} is above its at_most, {1}.", upper

@@ -16,7 +16,11 @@ from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
 from .._core.records import per_row, record, static_value, unsized
 from .._core.status import Diagnosis, Status, healthy, require
+from ._amounts import fits, only, value_of
+from ._feasible import check_feasible
 
+UNBOUNDED = int(np.iinfo(np.int32).max)
+_ORDER_OF_SUM = 2.0**-42  # of the total, for each pick
 _COST_WEIGHT = 4  # of a log cost against log odds, so that a shortlist is mostly of cheap rows
 
 
@@ -38,16 +42,22 @@ class Groups:
 
 @record
 class Costs:
-    """A budget."""
+    """A budget, as amounts in units of 2 ** exponent."""
 
     costs: jax.Array = per_row()
-    total: jax.Array
+    total: jax.Array = unsized()
+    exponent: jax.Array
+
+    def spent(self, rows: jax.Array) -> jax.Array:
+        return only(self.costs, rows).sum(axis=0)
 
     def unspent(self, chosen: jax.Array) -> jax.Array:
-        # Whole numbers add exactly. Others get the rounding of their sum, so that 3 × 0.1 fits 0.3.
-        whole = jnp.all(self.costs == jnp.round(self.costs))
-        rounding = jnp.where(whole, 0, 2 * jnp.finfo(self.costs.dtype).eps * self.total)
-        return self.total + rounding - jnp.sum(self.costs, where=chosen)
+        return self.total - self.spent(chosen)
+
+    def order(self, codes: jax.Array) -> jax.Array:
+        """The rows by group, and then by cost."""
+        rounded = value_of(self.costs)
+        return jnp.lexsort((value_of(self.costs.at[:, 0].add(-rounded)), rounded, codes))
 
 
 @static_value
@@ -74,12 +84,12 @@ class Limits:
 
     def prepared(self) -> "Limits":
         """The same limits, with the sorting that every step of a search needs."""
-        orders = [[jnp.lexsort((b.costs, q.codes)) for q in self.quotas] for b in self.budgets]
+        orders = [[b.order(q.codes) for q in self.quotas] for b in self.budgets]
         return replace(self, _orders=orders)
 
     def shares(self) -> jax.Array | float:
         """Each row's cost as a share of the budgets, kept above zero."""
-        shares = sum(budget.costs / safe_divisor(budget.total) for budget in self.budgets)
+        shares = sum(value_of(x.costs) / safe_divisor(value_of(x.total)) for x in self.budgets)
         return jnp.maximum(shares, 1e-9) if self.budgets else 1.0
 
     def allowed(self, chosen: jax.Array, left: jax.Array, k: Any) -> jax.Array:
@@ -92,13 +102,12 @@ class Limits:
             allowed &= is_open[quota.codes]
         for budget, orders in zip(self.budgets, self._orders, strict=True):
             unspent = budget.unspent(chosen)
-            allowed &= budget.costs <= unspent
+            allowed &= fits(budget.costs, unspent)
             for quota, order in zip(self.quotas, orders, strict=True):
-                reserved = budget.costs * _cheapest(quota, order, chosen, left)
+                reserved, _, last = _cheapest(quota, order, chosen, left)
                 # A pick from a group in need takes the place of its dearest reserved row.
-                dearest = jnp.zeros_like(quota.lower, reserved.dtype).at[quota.codes].max(reserved)
-                extra = budget.costs - dearest[quota.codes]
-                allowed &= extra <= jnp.maximum(unspent - reserved.sum(), 0)
+                extra = budget.costs - quota.totals(only(budget.costs, last))[quota.codes]
+                allowed &= (value_of(extra) <= 0) | fits(extra, unspent - budget.spent(reserved))
         return allowed
 
     def accepts(
@@ -118,15 +127,13 @@ class Limits:
         for budget, orders in zip(self.budgets, self._orders, strict=True):
             costs, unspent = budget.costs[rows], budget.unspent(chosen)
             for quota, order, in_need in zip(self.quotas, orders, needy, strict=True):
-                reserved = _cheapest(quota, order, chosen, left)
-                least = jax.ops.segment_min(
-                    jnp.where(reserved, budget.costs, jnp.inf), quota.codes, len(quota.lower)
-                )
-                saved = jnp.where(reserved[rows], costs, least[quota.codes[rows]])
-                extra = jnp.where(accepted, costs - jnp.where(in_need, saved, 0), 0)
-                spare = unspent - jnp.sum(budget.costs, where=reserved)
-                accepted &= (extra == 0) | (jnp.cumsum(extra) <= spare)
-            accepted &= jnp.cumsum(costs * accepted) <= unspent
+                reserved, cheapest, _ = _cheapest(quota, order, chosen, left)
+                least = quota.totals(only(budget.costs, cheapest))[quota.codes[rows]]
+                saved = jnp.where(reserved[rows, None], costs, least)
+                extra = only(costs - only(saved, in_need), accepted)
+                spare = unspent - budget.spent(reserved)
+                accepted &= (value_of(extra) == 0) | fits(jnp.cumsum(extra, axis=0), spare)
+            accepted &= fits(jnp.cumsum(only(costs, accepted), axis=0), unspent)
         accepted &= jnp.cumsum(accepted) <= slots
         first = offered & (jnp.cumsum(offered) == 1)
         return jnp.where((accepted & first).any(), accepted, first)
@@ -142,21 +149,25 @@ class Limits:
             same = filled & (entering[:, None] == leaving)
             allowed &= same | ((counts < quota.upper)[entering, None] & may_leave)
         for budget in self.budgets:
-            extra = budget.costs[rows, None] - filled * budget.costs[picks]
-            allowed &= extra <= budget.unspent(chosen)
+            extra = budget.costs[rows, None] - only(budget.costs[picks], filled)
+            allowed &= fits(extra, budget.unspent(chosen))
         return allowed
 
     def may_replace(self, rows: jax.Array, picks: jax.Array) -> jax.Array:
         """Whether each row can take its pick's place, whatever other swaps are made with it."""
         same = [quota.codes[rows] == quota.codes[picks] for quota in self.quotas]
-        cheap = [budget.costs[rows] <= budget.costs[picks] for budget in self.budgets]
+        cheap = [fits(budget.costs[rows], budget.costs[picks]) for budget in self.budgets]
         return jnp.stack(same + cheap).all(axis=0)
 
     def shortlist(self, odds: jax.Array, among: jax.Array, count: Any, multiple: int) -> jax.Array:
         """About `count` rows with high log odds, within a `multiple` of the quotas' bounds."""
+
+        def times(bound: jax.Array) -> jax.Array:
+            return jnp.where(bound > UNBOUNDED // multiple, UNBOUNDED, multiple * bound)
+
         order = jnp.argsort(_COST_WEIGHT * jnp.log(self.shares()) - odds)
         quotas = tuple(
-            Groups(x.codes, jnp.minimum(multiple * x.lower, x.totals(among)), multiple * x.upper)
+            Groups(x.codes, jnp.minimum(times(x.lower), x.totals(among)), times(x.upper))
             for x in self.quotas
         )
         nothing = jnp.zeros_like(among)
@@ -169,8 +180,8 @@ class Limits:
             counts = quota.totals(chosen)
             met &= jnp.all((quota.lower <= counts) & (counts <= quota.upper))
         for budget in self.budgets:
-            # A search sums the same costs in another order.
-            met &= budget.unspent(chosen) >= -4 * jnp.finfo(budget.total.dtype).eps * budget.total
+            # Past 2¹⁴ picks, the order of a sum may matter.
+            met &= value_of(budget.unspent(chosen)) >= -_ORDER_OF_SUM * chosen.sum()
         return met
 
     def check(self, indices: jax.Array, pool: Pool) -> Diagnosis:
@@ -179,21 +190,22 @@ class Limits:
         checks, nothing = healthy(), jnp.zeros_like(pool.valid)
         for budget, orders in zip(self.budgets, self.prepared()._orders, strict=True):
             for quota, order in zip(self.quotas, orders, strict=True):
-                least = jnp.sum(
-                    budget.costs, where=_cheapest(quota, order, nothing, pool.candidates)
-                )
-                amounts = jnp.array([least, least - budget.total], jnp.float32).view(jnp.int32)
+                least = budget.spent(_cheapest(quota, order, nothing, pool.candidates)[0])
+                values = value_of(jnp.stack([least, least - budget.total]))
+                amounts = jnp.ldexp(values, budget.exponent).astype(jnp.float32).view(jnp.int32)
                 message = _WithAmounts(
                     "The Quota cannot be met within the Budget: the cheapest rows that meet it "
                     "cost {0:g}, which is {1:g} over the total."
                 )
-                checks |= require(
-                    met | (least <= budget.total), Status.INVALID_ARGUMENT, message, *amounts
-                )
+                affordable = met | fits(least, budget.total)
+                checks |= require(affordable, Status.INVALID_ARGUMENT, message, *amounts)
+        if not self.looks_ahead_exactly:
+            checks |= check_feasible(~met & checks.usable, pool.candidates, pool.k, self)
         return checks | require(
             met,
             Status.INVALID_ARGUMENT,
-            "Each constraint can be met, but no selection was found that meets all. Loosen one.",
+            "Each constraint can be met, but the search found no selection that meets all. "
+            "Loosen one. A selector of your own keeps to them by calling extend.greedy.",
         )
 
 
@@ -201,9 +213,13 @@ def as_mask(indices: jax.Array, size: int) -> jax.Array:
     return jnp.zeros(size, bool).at[indices].set(True, mode="drop")
 
 
-def _cheapest(quota: Groups, order: jax.Array, chosen: jax.Array, left: jax.Array) -> jax.Array:
-    """The cheapest rows that would bring every group up to its bound."""
-    return left & (_ranks_within(quota.codes, left, order) < quota.needed(chosen)[quota.codes])
+def _cheapest(
+    quota: Groups, order: jax.Array, chosen: jax.Array, left: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The cheapest rows that would bring every group up to its bound; each one's first and last."""
+    ranks, needed = _ranks_within(quota.codes, left, order), quota.needed(chosen)[quota.codes]
+    reserved = left & (ranks < needed)
+    return reserved, reserved & (ranks == 0), reserved & (ranks == needed - 1)
 
 
 def _ranks_within(codes: jax.Array, counted: jax.Array, order: jax.Array) -> jax.Array:

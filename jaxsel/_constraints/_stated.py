@@ -4,13 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.inputs import Real, as_array, as_classes, as_real, on_device
+from .._core.inputs import as_array, as_real
 from .._core.records import as_pytree, static
 from .._core.status import SelectionError
-from .._core.tracing import is_traced, namespace
+from .._core.tracing import is_sharded, is_traced, namespace
+from ._amounts import as_terms
+from ._groups import Grouping, find_groups
+from ._limits import UNBOUNDED
+
+_LEAST_ROUNDING = 1e-12  # of a total, for the caller's own sums in float64
 
 
 @as_pytree
@@ -22,7 +28,7 @@ class Quota:
     other groups free. Its numbers may be traced.
 
     Args:
-        groups: Each row's group, shape (n,): numbers or strings.
+        groups: Each row's group, shape (n,): numbers, strings or dates. Keys must be of that kind.
         at_least: The fewest picks from a group.
         at_most: The most.
 
@@ -33,56 +39,58 @@ class Quota:
     """
 
     _codes: Any  # each row's group, or −1
-    _lower: Any
+    _lower: Any  # for each group, a count; or −1 if the caller's is negative or NaN
     _upper: Any
     _listed: Any  # the groups that `at_least` names, which must be served even if they have no rows
     _names: tuple[Any, ...] | None = static()
+    _column: str | None = static()
 
     def __init__(self, groups: Any, *, at_least: Any = None, at_most: Any = None) -> None:
         if at_least is None and at_most is None:
             raise SelectionError("A Quota needs at_least=, at_most= or both.")
-        listed = [*at_least] if isinstance(at_least, Mapping) else []
-        if is_traced(groups):
-            # Static shapes leave room for a group a row, and then for the listed ones.
-            padded = jnp.append(as_array(groups), jnp.array(listed, int))
-            labels, codes = jnp.unique(padded, return_inverse=True, size=len(padded))
-            first = jnp.append(True, labels[1:] > labels[:-1])
-            codes, names = codes[: len(padded) - len(listed)].astype(jnp.int32), None
-            masks = {name: first & (labels == name) for name in _keys(at_least, at_most)}
-            count = len(labels)
-        else:
-            codes, present = as_classes(groups, None)
-            names = (*present, *(name for name in listed if name not in present))
-            places, count = {name: place for place, name in enumerate(names)}, len(names)
-            masks = {x: np.arange(count) == places.get(x, -1) for x in _keys(at_least, at_most)}
+        listed, capped = ([*x] if isinstance(x, Mapping) else [] for x in (at_least, at_most))
+        found = find_groups(groups, listed + capped)
+        first, second = found.places[: len(listed)], found.places[len(listed) :]
         vars(self).update(
-            _codes=codes,
-            _lower=_by_group(at_least, "at_least", 0, masks, count),
-            _upper=_by_group(at_most, "at_most", np.inf, masks, count),
-            _listed=sum((masks[name] for name in listed), np.zeros(count, bool)),
-            _names=names,
+            _codes=found.codes,
+            _lower=_by_group(at_least, "at_least", first, found),
+            _upper=_by_group(at_most, "at_most", second, found),
+            _listed=_placed(np.zeros(found.size, bool), first, True),
+            _names=found.names,
+            _column=found.column,
         )
 
 
-def _keys(*bounds: Any) -> list[Any]:
-    return [name for bound in bounds if isinstance(bound, Mapping) for name in bound]
+def _by_group(bound: Any, name: str, places: Any, groups: Grouping) -> Any:
+    free, by_key = 0 if name == "at_least" else UNBOUNDED, isinstance(bound, Mapping)
+    given = [free if x is None else x for x in (bound.values() if by_key else [bound])]
+    if shape := next(filter(None, map(np.shape, given)), None):
+        raise SelectionError(f"{name} must be one number or a dict by group, not of shape {shape}.")
+    numbers = _as_numbers(given, name)
+    xp = namespace(numbers)
+    if not jnp.issubdtype(numbers.dtype, jnp.integer):
+        rounded = (xp.ceil if name == "at_least" else xp.floor)(numbers)
+        numbers = xp.where(numbers >= 0, rounded, -1)
+    finite = numbers.astype(xp.result_type(float)) < UNBOUNDED
+    counts = xp.where(finite, xp.where(finite, numbers, 0).astype(np.int32), np.int32(UNBOUNDED))
+    if by_key:
+        return _placed(np.full(groups.size, free, np.int32), places, counts)
+    return xp.repeat(counts, groups.size)
 
 
-def _by_group(bound: Any, name: str, free: float, masks: dict[Any, Any], count: int) -> Any:
-    def number(value: Any) -> Any:
-        array = as_real(free if value is None else value, name)
-        if array.shape != ():
-            raise SelectionError(
-                f"{name} must be one number or a dict by group, but has shape {array.shape}."
-            )
-        return array.astype(np.float32)
+def _placed(array: np.ndarray, places: Any, values: Any) -> Any:
+    if namespace(places, values) is jnp:
+        return jnp.asarray(array).at[places].set(values)
+    array[places] = values
+    return array
 
-    if not isinstance(bound, Mapping):
-        return number(bound) + np.zeros(count, np.float32)
-    bounds: Any = np.full(count, free, np.float32)
-    for group, value in bound.items():
-        bounds = namespace(value, bounds, masks[group]).where(masks[group], number(value), bounds)
-    return bounds
+
+def _as_numbers(value: Any, name: str) -> Any:
+    """`as_real`, on the host if it can be. Elsewhere integers stay, as float32 would round them."""
+    array = as_array(value)
+    if not (is_traced(array) or (isinstance(array, jax.Array) and is_sharded(array))):
+        return as_real(np.asarray(array), name)
+    return array if jnp.issubdtype(array.dtype, jnp.integer) else as_real(array, name)
 
 
 @as_pytree
@@ -91,6 +99,9 @@ class Budget:
     """A limit on the total cost of the new picks. A pytree, whose numbers may be traced.
 
     k becomes the most picks allowed. Slots left over are unfilled, and the status is OK.
+
+    Whole costs add up exactly. Others may exceed the total by their rounding, so that 3 × 0.1 fits
+    0.3: by 2 parts in 10⁷ if the costs or the total are float32, and else by 1 in 10¹².
 
     Args:
         costs: What each row costs, shape (n,). Non-negative.
@@ -102,11 +113,18 @@ class Budget:
     [True, True, False]
     """
 
-    _costs: Any
+    _costs: Any  # as terms, and so is the total
     _total: Any
+    _rounding: float = static()  # as a share of the total
 
     def __init__(self, costs: Any, total: Any) -> None:
-        costs = as_real(costs, "costs")
+        costs, total = _as_numbers(costs, "costs"), _as_numbers(total, "total")
         if costs.ndim != 1:
             raise SelectionError(f"costs must be 1-D, with one for each row, not {costs.shape}.")
-        vars(self).update(_costs=on_device(costs), _total=Real().convert(total, "total", 0))
+        if total.ndim != 0:
+            raise SelectionError(
+                f"total must be one number, but has shape {total.shape}. Sweep it with jax.vmap."
+            )
+        narrow = np.dtype("f") in (costs.dtype, total.dtype)
+        rounding = 2 * float(np.finfo("f").eps) if narrow else _LEAST_ROUNDING
+        vars(self).update(_costs=as_terms(costs), _total=as_terms(total), _rounding=rounding)

@@ -1,16 +1,20 @@
 """Quotas and budgets."""
 
+import datetime
 import itertools
+import tracemalloc
 from collections import Counter
 from functools import partial
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
 import jaxsel
 from jaxsel import SelectionError, Status, kernels
+from jaxsel._constraints._limits import Groups, Limits
 from jaxsel.constraints import Budget, Quota
 from tests.contract.cases import FEATURES, maximize
 
@@ -108,6 +112,7 @@ def test_two_quotas_are_met_wherever_they_can_be():
         (Quota(SOURCE, at_least={"chat": 3}, at_most=2), "'chat' is above its at_most, 2"),
         (Quota(SOURCE, at_most={"web": np.nan}), "'web' must be non-negative"),
         (Quota([*SOURCE[:-1], None], at_most=9), "row 29 is missing"),
+        (Quota(pd.Series([None] * 30, name="{a}"), at_most=9), r"column '\{a\}'.*row 0.*label.md"),
         (Quota(SOURCE[:9], at_most=9), "each of the 30 rows"),
         (Budget(-COSTS, 9), "costs must be finite and non-negative"),
         (Budget(COSTS, -1), "total must be"),
@@ -118,6 +123,106 @@ def test_two_quotas_are_met_wherever_they_can_be():
 def test_what_cannot_be_met_is_refused_by_name(limits, message):
     with pytest.raises(SelectionError, match=message):
         jaxsel.k_center(FEATURES, 6, constraints=limits)
+
+
+THIRDS = np.arange(30) % 3
+DAYS = np.datetime64("2024-01-01", "ns") + THIRDS * np.timedelta64(1, "D")
+PARIS = pd.Series(DAYS).dt.tz_localize("Europe/Paris")
+
+
+def test_a_key_finds_its_group():
+    for groups, key in [
+        (DAYS, DAYS[0]),
+        (DAYS, datetime.date(2024, 1, 1)),
+        (DAYS.astype("M8[D]").tolist(), pd.Timestamp("2024-01-01")),
+        (pd.Series(DAYS + 1), pd.Timestamp(DAYS[0] + 1)),
+        (PARIS, PARIS[0]),
+        (PARIS, datetime.datetime(2023, 12, 31, 23, tzinfo=datetime.UTC)),
+        (DAYS - DAYS[1], datetime.timedelta(-1)),
+        (np.float32(THIRDS + 0.1), 0.1),
+        (np.float32(THIRDS + 0.1), float(np.float32(0.1))),
+        (THIRDS + 0.1, np.float32(0.1)),
+        ((THIRDS + 0.1).astype(jax.numpy.bfloat16), 0.1),
+        (THIRDS + 2**60, 2**60),
+        (THIRDS, 0.0),
+    ]:
+        rows = rows_of(jaxsel.k_center(FEATURES, 16, constraints=Quota(groups, at_most={key: 0})))
+        assert 0 not in THIRDS[rows], key
+
+
+def test_a_key_of_another_kind_is_refused():
+    for groups, key in [(THIRDS, "1"), (SOURCE, 1), (DAYS, "2024-01-01"), (PARIS, DAYS[0])]:
+        with pytest.raises(SelectionError, match="Convert the keys"):
+            Quota(groups, at_most={key: 0})
+    with pytest.raises(SelectionError, match="'1', which is a string"):
+        jax.eval_shape(lambda groups: Quota(groups, at_most={"1": 0}), THIRDS)
+
+
+def test_many_bounds_take_linear_memory():
+    tracemalloc.start()
+    Quota(np.arange(10_000), at_most=dict.fromkeys(range(10_000), 1))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1000 * 10_000
+
+
+def test_bounds_are_exact_up_to_the_limit_of_int32():
+    bounds = {0: 2**24 + 1, 1: 2**40, 2: np.inf}
+    assert Quota(THIRDS, at_most=bounds)._upper.tolist() == [2**24 + 1, 2**31 - 1, 2**31 - 1]
+    limits = Limits((Groups(THIRDS, np.zeros(3, "i"), np.full(3, 2**26, "i")),), ())
+    listed = jax.jit(Limits.shortlist, static_argnums=4)(limits, COSTS, COSTS > 0, 9, 32)
+    assert listed.sum() == 9
+
+
+@pytest.mark.parametrize("scale", [1.5e8, 4e14])
+def test_large_whole_costs_add_up_exactly(scale, rng):
+    for selector in (jaxsel.k_center, jaxsel.uniform, rerank):
+        call = partial(selector, FEATURES, 9, key=KEY)
+        free = rows_of(call())
+        for costs in (rng.uniform(0.9, 1.1, (8, 30)) * scale).astype(np.int64):
+            total = costs[free].sum()
+            assert rows_of(call(constraints=Budget(costs, total))).tolist() == free.tolist()
+            assert costs[rows_of(call(constraints=Budget(costs, total - 1)))].sum() < total
+
+
+def test_traced_whole_costs_add_up_exactly(rng):
+    costs = rng.integers(1e8, 2e8, 30, np.int32)
+    call = jax.jit(lambda *args: jaxsel.k_center(FEATURES, 9, constraints=Budget(*args)))
+    free = rows_of(jaxsel.k_center(FEATURES, 9))
+    assert rows_of(call(costs, costs[free].sum())).tolist() == free.tolist()
+    assert costs[rows_of(call(costs, costs[free].sum() - 1))].sum() < costs[free].sum()
+
+
+def planted(rng, groups, size):
+    """Groups that the last rows cover once each."""
+    return np.append(rng.integers(groups, size=size - groups), rng.permutation(groups))
+
+
+def test_the_unit_of_the_costs_changes_nothing():
+    for rng in map(np.random.default_rng, range(6)):
+        quotas = [Quota(planted(rng, 8, 30), at_least=1) for _ in range(2)]
+        found = [
+            jaxsel.k_center(FEATURES, 8, constraints=[*quotas, budget]).indices.tolist()
+            for budget in (Budget(COSTS * x, COSTS[-8:].sum() * x) for x in (1, 1e-8, 1e15, 1e25))
+        ]
+        assert found == found[:1] * 4
+
+
+def test_a_time_out_is_not_called_impossible(monkeypatch):
+    for name in ("_SECONDS", "_SECONDS_TO_EXPLAIN"):
+        monkeypatch.setattr(f"jaxsel._constraints._feasible.{name}", 0)
+    rng = np.random.default_rng(0)
+    quotas = [Quota(planted(rng, 16, 60), at_least=1) for _ in range(3)]
+    with pytest.raises(SelectionError, match="Time ran out"):
+        jaxsel.k_center(rng.normal(size=(60, 6)), 16, constraints=quotas)
+
+
+def test_a_quota_on_dates_and_a_budget_can_be_exported():
+    limits = [Quota(DAYS, at_most=2), Budget(COSTS, 20)]
+    call = jax.jit(lambda x: jaxsel.k_center(x, 6, constraints=limits))
+    stored = jax.export.deserialize(jax.export.export(call)(FEATURES).serialize())
+    rows = rows_of(stored.call(FEATURES))
+    assert rows.tolist() == rows_of(jaxsel.k_center(FEATURES, 6, constraints=limits)).tolist()
 
 
 def test_quotas_count_new_picks_and_ignore_padding():
