@@ -1,6 +1,5 @@
-"""The public call, and its scores."""
+"""The public call."""
 
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._constraints import Constraints
+from .._constraints import ConstraintsUpToK
 from .._core.compilation import coarse_slots, compiled, opaque, pad_rows, padded_size
-from .._core.inputs import Rows, as_count, as_matrix, as_real, as_valid, is_sparse, make_pool
+from .._core.inputs import (
+    Rows,
+    as_count,
+    as_labeled,
+    as_matrix,
+    as_real,
+    as_valid,
+    bound_on_labeled,
+    count_rows_of,
+    is_sparse,
+    make_pool,
+)
 from .._core.numerics import safe_divisor
 from .._core.operators import Kernel, Scaled, bind
 from .._core.results import Selection, conclude
@@ -18,9 +28,11 @@ from .._core.status import Diagnosis, Status, healthy, require
 from .._core.tracing import is_sharded, is_staged, is_traced, namespace
 from ..extend import PerRow, Picks, Pool, Real, greedy
 from ..kernels import cosine
-from ._ranking import Ranking, search_on_host
+from ._host import search_on_host
+from ._ranking import Ranking
+from ._scores import standardize
 
-_DIVERSITY, _CONSTRAINTS = Real(0.5, at_least=0, at_most=1), Constraints()
+_DIVERSITY, _CONSTRAINTS = Real(0.5, at_least=0, at_most=1), ConstraintsUpToK()
 
 
 def rerank(
@@ -29,6 +41,7 @@ def rerank(
     k: int,
     *,
     diversity: Any = 0.5,
+    labeled: Any = None,
     valid: Any = None,
     constraints: Any = None,
 ) -> Selection[None]:
@@ -41,9 +54,13 @@ def rerank(
     Args:
         data: Embeddings, compared by their cosine; or a kernel. A row of zeros has no embedding,
             and keeps the place that its score gives it.
-        scores: Any real numbers, higher for better results. Shifting or scaling changes nothing.
-        k: The most results to return. With fewer candidates, the last slots are unfilled.
+        scores: Any real numbers, higher for better results, in any unit and from any origin. A wild
+            one, such as FAISS's filler, takes no part in standardising the others.
+        k: The most results to return. With fewer candidates, or quotas that have no room for k, the
+            last slots are unfilled.
         diversity: From 0, for the order of the scores, to 1.
+        labeled: Results already shown, as a mask or as indices. They steer the order, and are not
+            returned.
         valid: A mask whose False rows are padding.
         constraints: A `constraints.Quota` or `Budget`, or a list of them.
 
@@ -53,32 +70,34 @@ def rerank(
     [1, 2]
     """
     k, scores = as_count(k, "k"), as_real(scores, "scores")
-    if scores.shape == (0,) and np.shape(data)[:1] == (0,):  # a query that found nothing
-        return jax.device_put(conclude(np.zeros(k, np.int32), 0, None, healthy()))
+    if scores.shape == (0,) and not isinstance(data, Kernel) and count_rows_of(data) == 0:
+        return _as_selection(np.zeros(0, np.int32), 0, k)  # a query that found nothing
     if not isinstance(data, Kernel):
         data = cosine(data) if is_sparse(data) else as_matrix(data, "features")
     size = data.size if isinstance(data, Kernel) else len(data)
     others = (
         PerRow().convert(scores, "scores", size),
         _DIVERSITY.read(diversity, "diversity"),
+        as_labeled(labeled, size),
         as_valid(valid, size),
         _CONSTRAINTS.read(constraints, "constraints", size),
     )
+    shown = bound_on_labeled(others[2], size)
     leaves = jax.tree.leaves((data, others))
     plain = not (is_traced(leaves) or is_staged())
     if not plain or is_sharded(leaves):
-        selection = _rerank_compiled(_as_cosine(data), *others, k)
+        selection = _rerank_compiled(_as_cosine(data), *others, k, shown)
         return selection.check() if plain else selection
 
     ranking, pool, checks = _admit(k, *jax.tree.map(np.asarray, others))
     checks.report()
     indices = None
-    if isinstance(data, np.ndarray) and pool.limits is None:
+    if isinstance(data, np.ndarray):
         indices = search_on_host(ranking, data, pool)
     if indices is None:
         kernel = _as_cosine(data)
         rows = padded_size(size, 1, kernel)
-        picks = _search(*pad_rows((kernel, ranking, pool), size, rows), coarse_slots(k))
+        picks = _search(*pad_rows((kernel, ranking, pool), size, rows), coarse_slots(k), shown)
         picks.diagnosis.report()
         indices = np.asarray(picks.indices)[:k]
     return _as_selection(indices, size, k)
@@ -91,23 +110,17 @@ def _as_cosine(data: Any) -> Kernel:
 def _as_selection(picks: np.ndarray, size: int, k: int) -> Selection[None]:
     indices = np.full(k, size, np.int32)
     indices[: len(picks)] = np.minimum(picks, size)
-    filled, status, diagnosis = _success(k, int(np.count_nonzero(indices < size)))
-    return Selection(jax.device_put(indices), filled, status, None, False, size, diagnosis)
-
-
-@functools.lru_cache(256)
-def _success(k: int, count: int) -> tuple[jax.Array, jax.Array, Diagnosis]:
-    """Kept, since putting an array on the device takes a third of a small query's time."""
-    return jax.device_put((np.arange(k) < count, np.int32(Status.OK), healthy()))
+    chosen, filled, status = jax.device_put((indices, indices < size, np.int32(Status.OK)))
+    return Selection(chosen, filled, status, None, False, size, healthy())
 
 
 def _admit(
-    k: int, scores: Any, diversity: Any, valid: Any, constraints: Any
+    k: int, scores: Any, diversity: Any, labeled: Any, valid: Any, constraints: Any
 ) -> tuple[Ranking, Pool, Diagnosis]:
     """At the scores' own precision, which in a plain call may be float64."""
     xp, size = namespace(scores), len(scores)
-    pool, checks = make_pool(size, None, xp.ones(size, bool) if valid is None else valid)
-    count = pool.valid.sum(dtype=np.int32)
+    pool, checks = make_pool(size, labeled, xp.ones(size, bool) if valid is None else valid)
+    count = pool.candidates.sum(dtype=np.int32)
     pool, faulty = replace(pool, k=xp.minimum(count, k)), pool.valid & ~xp.isfinite(scores)
     message = "The score of row {0} is NaN or infinite. Repair it, or leave it out with valid=."
     checks |= require(~faulty.any(), Status.NOT_FINITE, message, faulty.argmax())
@@ -118,40 +131,36 @@ def _admit(
     if constraints is not None:
         pool, check = _CONSTRAINTS.restrict(constraints, pool)
         checks |= check
-
-    counted = pool.valid & ~faulty
-    order = xp.argsort(xp.where(counted, -scores, np.inf), stable=True)
-    # Halved, so that the differences cannot overflow.
-    halves = xp.where(counted, scores, 0) / 2
-    behind = (halves - halves[order[0]]) * counted
-    behind /= xp.maximum(-behind.min(), np.finfo(behind.dtype).tiny)
-    mean = behind.sum() / xp.maximum(count, 1)
-    spread = xp.sqrt((counted * (behind - mean) ** 2).sum() / xp.maximum(count, 1))
-    standardized = (behind / (spread + (spread == 0))).astype(np.float32)
-    return (
-        Ranking(standardized, xp.argsort(order.astype(np.int32)).astype(np.int32), diversity),
-        pool,
-        checks,
-    )
+    return Ranking(*standardize(scores, pool.valid & ~faulty), diversity), pool, checks
 
 
-@compiled("k")
+@compiled("k", "shown")
 def _rerank_compiled(
-    data: Any, scores: jax.Array, diversity: Any, valid: Any, constraints: Any, k: int
+    data: Any,
+    scores: jax.Array,
+    diversity: Any,
+    labeled: Any,
+    valid: Any,
+    constraints: Any,
+    k: int,
+    shown: int,
 ) -> Selection[None]:
     data, scores, diversity, constraints = jax.lax.stop_gradient(
         (data, scores, diversity, constraints)
     )
-    ranking, pool, checks = _admit(k, scores, diversity, valid, constraints)
-    picks = _search(data, ranking, pool, max(k, 1))
+    ranking, pool, checks = _admit(k, scores, diversity, labeled, valid, constraints)
+    picks = _search(data, ranking, pool, max(k, 1), shown)
     return conclude(picks.indices[:k], len(scores), None, checks | picks.diagnosis)
 
 
-@compiled("slots", quick=True)
-def _search(data: Kernel, ranking: Ranking, pool: Pool, slots: int) -> Picks:
+@compiled("slots", "shown", quick=True)
+def _search(data: Kernel, ranking: Ranking, pool: Pool, slots: int, shown: int) -> Picks:
+    """`shown` is a bound on the number of labelled rows."""
     operator, _, checks = bind(opaque(data), pool.valid)
     diagonal = operator.diagonal()
     kernel = Scaled(operator, jnp.where(diagonal > 0, jax.lax.rsqrt(safe_divisor(diagonal)), 0))
-    picks = greedy(replace(ranking, slots=slots), kernel, pool, slots)
-    checks |= picks.diagnosis if pool.limits is None else pool.limits.check(picks.indices, pool)
-    return Picks(picks.indices, None, checks)
+    picks = greedy(replace(ranking, slots=min(slots + shown, kernel.size)), kernel, pool, slots)
+    if pool.limits is None:
+        return Picks(picks.indices, None, checks | picks.diagnosis)
+    found = replace(pool, k=jnp.sum(picks.indices < kernel.size))  # a short list is no fault
+    return Picks(picks.indices, None, checks | pool.limits.check(picks.indices, found))
