@@ -3,15 +3,17 @@
 from typing import Any
 
 import jax
+import numpy as np
 
 from ._constraints import Constraints
-from ._core.inputs import Count, Parameters, bound_on_labeled
+from ._core.inputs import Count, Parameters, Switch, as_array, bound_on_labeled, is_sparse
 from ._core.operators import as_kernel
+from ._core.records import Mark, map_marked
 from ._core.results import Selection
 from ._core.status import SelectionError
 from ._optim import GreedyInfo, smoothed_greedy
 from .extend import Objective, Operator, Picks, Pool, Real, greedy, selector
-from .kernels import Gaussian
+from .kernels import Gaussian, Linear
 
 
 def maximize(
@@ -32,7 +34,8 @@ def maximize(
 
     Args:
         objective: An instance of a subclass of `extend.Objective`.
-        data: A kernel, or features, which get `kernels.Gaussian(features)`.
+        data: A kernel, or features, which get `kernels.Gaussian(features)`. None, if the objective
+            needs no kernel; its per-row fields then give n.
         k: How many items to choose.
         key: Needed with a `temperature`, and otherwise unused.
         labeled: Items already chosen, as a mask or as indices.
@@ -58,6 +61,8 @@ def maximize(
             f"maximize takes an instance of an extend.Objective first, not {objective!r}."
         )
     shared = {"key": key, "labeled": labeled, "valid": valid, "objective": objective}
+    shared["has_kernel"] = data is not None
+    data = Linear(np.zeros((_rows_of(objective), 1))) if data is None else data
     if temperature is None:
         return _maximize(data, k, constraints=constraints, **shared)
     if constraints is not None:
@@ -67,15 +72,48 @@ def maximize(
     return _smoothed(kernel, k, temperature=temperature, most_labeled=most_labeled, **shared)
 
 
-@selector(slots=True, objective=Parameters(), constraints=Constraints())
-def _maximize(kernel: Operator, pool: Pool, k: int, *, objective: Objective) -> Picks:
+def _rows_of(objective: Objective) -> int:
+    lengths: list[int] = []
+
+    def measure(field: Any, mark: Mark) -> None:
+        for axis in mark.row_axes:
+            lengths.extend((field if is_sparse(field) else as_array(field)).shape[axis : axis + 1])
+
+    map_marked(measure, objective)
+    if not lengths:
+        raise SelectionError(
+            "With no data, the objective needs a field marked extend.per_row(), which gives n."
+        )
+    return lengths[0]
+
+
+class _NoKernel:
+    """What an objective is given if there is no data: the size and the type, and no entries."""
+
+    def __init__(self, blank: Operator) -> None:
+        self.size, self.dtype = blank.size, blank.dtype
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise SelectionError(f"The objective uses kernel.{name}, but data is None. Pass features.")
+
+
+@selector(slots=True, objective=Parameters(), has_kernel=Switch(), constraints=Constraints())
+def _maximize(kernel: Any, pool: Pool, k: int, *, objective: Objective, has_kernel: bool) -> Picks:
+    kernel = kernel if has_kernel else _NoKernel(kernel)
     return greedy(objective, kernel, pool, k)
 
 
 @selector(
-    differentiable=True, objective=Parameters(), temperature=Real(above=0), most_labeled=Count()
+    differentiable=True,
+    objective=Parameters(),
+    has_kernel=Switch(),
+    temperature=Real(above=0),
+    most_labeled=Count(),
 )
 def _smoothed(
-    kernel: Operator, pool: Pool, k: int, *, key: jax.Array, objective: Objective, **options: Any
+    kernel: Any, pool: Pool, k: int, *, key: jax.Array, has_kernel: bool, **options: Any
 ) -> Picks:
-    return smoothed_greedy(objective, kernel, pool, k, key, **options)
+    kernel = kernel if has_kernel else _NoKernel(kernel)
+    return smoothed_greedy(kernel=kernel, pool=pool, k=k, key=key, **options)

@@ -19,8 +19,9 @@ class Objective(abc.ABC):
     """What greedy search maximises. A subclass is a frozen dataclass and a pytree.
 
     Its fields are its parameters, which may be traced. Mark those with an entry for each row with
-    `per_row()`, and those that are not numbers with `static()`. The state is any pytree of arrays
-    that keep their shapes. It may describe other rows than the candidates.
+    `per_row()`, and those that are not numbers with `static()`. A sparse matrix, SciPy's or JAX's,
+    reaches the methods as a `BCOO`. The state is any pytree of arrays that keep their shapes, which
+    need not follow n.
 
     Attributes:
         additive: Whether the gains of a set's items sum to its value. Only then does a search under

@@ -1,5 +1,6 @@
 """What it takes to write an objective, a kernel or a selector. The built-in ones use the same."""
 
+from .._constraints import Constraints
 from .._core.inputs import PerRow, Pool, Real, Static
 from .._core.operators import Operator
 from .._core.records import per_pick, per_row, record, static
@@ -9,6 +10,7 @@ from ..kernels import PairwiseKernel
 from ._selector import selector
 
 __all__ = [
+    "Constraints",
     "Objective",
     "Operator",
     "PairwiseKernel",

@@ -39,7 +39,8 @@ def selector(
             length of its result, of which `pool.k` picks count. A function of k gives that length.
         differentiable: Whether gradients may flow into `info`.
         reads_kernel: False if the data need only be checked, which compiles sooner.
-        keywords: A `Real`, `PerRow` or `Static` for each further parameter.
+        keywords: A `Real`, `PerRow` or `Static` for each further parameter. With
+            `constraints=Constraints()` it takes quotas and budgets, which arrive in the pool.
 
     >>> import jax, jax.numpy as jnp
     >>> from jaxsel import extend

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
+from jax.experimental.sparse import BCOO, BCSR
 from scipy.spatial.distance import cdist
 
 import jaxsel
@@ -88,6 +89,52 @@ def test_faulty_objectives_are_refused():
     ]:
         with pytest.raises(SelectionError, match=message):
             jaxsel.maximize(objective, X, 2)
+
+
+class Tags(extend.Objective):
+    tags: BCOO = extend.per_row()
+
+    def start(self, kernel, pool):
+        return jnp.ones(self.tags.shape[1])
+
+    def gains(self, kernel, unseen):
+        return self.tags @ unseen
+
+    def add(self, kernel, unseen, item):
+        return unseen * (1 - self.tags[item].todense())
+
+
+class Links(Tags):
+    tags: BCOO = extend.per_row(0, 1)
+
+
+class UnmarkedTags(Tags):
+    tags: BCOO
+
+
+def set_cover(tags, k, labeled=()):
+    chosen = [*labeled]
+    for _ in range(k):
+        chosen.append(int((tags & ~tags[chosen].any(axis=0)).sum(axis=1).argmax()))
+    return chosen[len(labeled) :]
+
+
+def test_sparse_fields_and_no_kernel(rng):
+    tags = rng.random((30, 90)) < 0.1
+    expected, matrix = set_cover(tags, 5, [4]), scipy.sparse.csr_array(tags)
+    narrow = BCOO.fromdense(tags.astype("f"), index_dtype=np.uint8)
+    for field in (matrix, narrow, BCSR.from_scipy_sparse(matrix)):
+        assert jaxsel.maximize(Tags(field), None, 5, labeled=[4]).indices.tolist() == expected
+    assert jaxsel.maximize(UnmarkedTags(matrix), X, 5, labeled=[4]).indices.tolist() == expected
+    traced = jax.jit(lambda field: jaxsel.maximize(Tags(field), None, 5, labeled=[4]))
+    assert traced(narrow).indices.tolist() == expected
+    links, valid = Links(matrix[:, :30]), np.arange(30) < 20
+    picked = jaxsel.maximize(links, None, 3, valid=valid)
+    assert picked.indices.tolist() == set_cover(tags[:20, :20], 3)
+    with pytest.raises(SelectionError, match=r"uses kernel\.\w+, but data is None"):
+        jaxsel.maximize(Concave(WEIGHTS), None, 2)
+    with pytest.raises(SelectionError, match="needs a field marked"):
+        jaxsel.maximize(Unmarked(WEIGHTS), None, 2)
 
 
 class Polynomial(extend.PairwiseKernel):
