@@ -45,7 +45,7 @@ def read_classes(labels: Any, name: str) -> Classes:
             names = sorted(filter(_is_present, set(cells)))
         except TypeError as error:
             raise SelectionError(
-                f"{name} must be all numbers, all strings or all dates, one for each row: {error}."
+                f"{name} must be all numbers or all strings, or all dates: {error}."
             ) from None
         place_of = {label: place for place, label in enumerate(names)}
         places = np.array([place_of.get(cell, -1) for cell in cells])
