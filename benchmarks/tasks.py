@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
 
 from . import datasets
 
@@ -37,6 +39,9 @@ def load(folder: Path, name: str, seed: int | None = None) -> Task:
     pool = np.flatnonzero(~is_test)
     if seed is not None:
         pool = np.random.default_rng(seed).permutation(pool)[: _MOST_ROWS.get(name)]
+    if name == "debian":
+        features = normalize(features)
+        features = PCA(128, svd_solver="covariance_eigh").fit(features[~is_test]).transform(features)
     features = datasets.standardized(features, pool) if name == "letter" else features
     features = features - features[pool].mean(axis=0)
     features = (features / np.sqrt(np.sum(features[pool] ** 2) / len(pool))).astype(np.float32)

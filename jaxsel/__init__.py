@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from . import constraints, coverage, design, dpp, extend, kernels, matching, model_based
 from ._core.results import Selection
 from ._core.status import ConvergenceWarning, SelectionError, Status
-from ._deduplicate import deduplicate
+from ._duplicates import Duplicates, Matches, deduplicate, nearest
 from ._explain import Explanation, explain
 from ._maximize import maximize
 from ._optim import GreedyInfo
@@ -38,8 +38,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ConvergenceWarning",
+    "Duplicates",
     "Explanation",
     "GreedyInfo",
+    "Matches",
     "Selection",
     "SelectionError",
     "Status",
@@ -69,6 +71,7 @@ __all__ = [
     "maximize",
     "mmd",
     "model_based",
+    "nearest",
     "plot",
     "query_by_committee",
     "rerank",

@@ -2,23 +2,38 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ._calls import Method, compute_with
-from ._core.compilation import placed_like
+from ._core.compilation import compiled
 from ._core.inputs import Pool, Subset, as_indices
-from ._core.operators import Operator, as_kernel
-from ._core.records import per_pick, per_row, record
+from ._core.operators import FEW_FEATURES, Operator, pairwise_distances
+from ._core.records import per_pick, per_row, record, row_per_row, static
 from ._core.results import Selection
 from ._core.status import Diagnosis, SelectionError, Status, require
-from ._core.tracing import is_sharded, is_traced
+from ._neighbors import (
+    Frame,
+    Table,
+    Tile,
+    as_table,
+    bind_table,
+    by_products,
+    fold_blocks,
+    frame_of,
+    repeat,
+    scan,
+    when,
+)
 from .kernels import Linear
 
-_BLOCK = 16  # picks whose distances come from one matrix product
+_ROWS_AT_ONCE = 1024  # of a table
+_TILE_ENTRIES, _FEWEST_PICKS = 2**17, 16  # whose distances come from one product
+_STAGE_ENTRIES = 2**28  # distances between two chances to stop
+_RESOLVED = 2.0**-12  # of ‖x‖², above which a squared distance by products has three digits
 
 
 @record
@@ -32,7 +47,7 @@ class Explanation:
         curve: Entry j is the mean distance to the nearest of the first j + 1 picks, shape (k,).
     """
 
-    nearest: jax.Array = per_row()
+    nearest: jax.Array = row_per_row()
     distances: jax.Array = per_row()
     counts: jax.Array = per_pick()
     curve: jax.Array = per_pick()
@@ -53,54 +68,149 @@ def explain(data: Any, picks: Any, *, valid: Any = None) -> Explanation:
     >>> explained.nearest.tolist(), explained.counts.tolist(), explained.curve.round(2).tolist()
     ([1, 1, 1, 3], [3, 1], [2.5, 0.5])
     """
-    kernel = as_kernel(data, partial(Linear, center=True))
+    source = as_table(data, partial(Linear, center=True))
     if isinstance(picks, Selection):
-        if picks._size != kernel.size:
+        if picks._size != source.size:
             raise SelectionError(
-                f"This selection is from {picks._size} rows, but the data has {kernel.size}."
+                f"This selection is from {picks._size} rows, but the data has {source.size}."
             )
         picks = picks.indices
-    picks = as_indices(picks, kernel.size, "picks")
+    picks = as_indices(picks, source.size, "picks")
     if len(picks) == 0:
         raise SelectionError("There are no picks to explain.")
-    found = compute_with(_EXPLAIN, kernel, picks=picks, valid=valid)
-    if is_traced(found) or is_sharded(found):
-        return found
-    host, k = jax.device_get(found), len(picks)
-    nearest = np.minimum(host.nearest, kernel.size)
-    trimmed = replace(host, nearest=nearest, counts=host.counts[:k], curve=host.curve[:k])
-    return placed_like(trimmed, found.nearest)
+    method = _OF_TABLE if isinstance(source, Table) else _OF_KERNEL
+    return compute_with(method, source, picks=picks, valid=valid, slots=len(picks))
 
 
-def _explain(kernel: Operator, pool: Pool, *, picks: jax.Array) -> tuple[Explanation, Diagnosis]:
-    size, slots, everyone = kernel.size, len(picks), jnp.arange(kernel.size)
-    State = tuple[jax.Array, jax.Array]  # each row's distance from its nearest pick, and that slot
+class _Assignment(NamedTuple):
+    squares: jax.Array  # each row's squared distance from its nearest pick so far
+    owners: jax.Array  # that pick's slot
+    totals: jax.Array  # the sum of the distances after each slot
+    done: jax.Array  # slots
 
-    def add(state: State, step: tuple[jax.Array, ...]) -> tuple[State, jax.Array]:
-        (nearest, owners), (slot, pick, squares) = state, step
-        # A pick stands for itself, even if an earlier one is its copy.
-        itself = (everyone == pick) & (picks[owners] != pick)
-        distances = jnp.where(everyone == pick, 0, jnp.sqrt(squares))
-        nearer = pool.valid & (pick < size) & ((distances < nearest) | itself)
-        nearest = jnp.where(nearer, distances, nearest)
-        return (nearest, jnp.where(nearer, slot, owners)), nearest.sum()
 
-    def add_block(state: State, block: tuple[jax.Array, jax.Array]) -> tuple[State, jax.Array]:
-        squares = kernel.distances(jnp.minimum(block[1], size - 1)).T
-        return jax.lax.scan(add, state, (*block, squares))
+@record
+class _ByKernel:
+    """Squared distances from some slots' picks to every row."""
 
-    padded = jnp.pad(picks, (0, -slots % _BLOCK), constant_values=size)
-    blocks = (
-        jnp.arange(len(padded), dtype=jnp.int32).reshape(-1, _BLOCK),
-        padded.reshape(-1, _BLOCK),
+    kernel: Operator
+    picks: jax.Array
+
+    def __call__(self, slots: jax.Array) -> jax.Array:
+        return self.kernel.distances(jnp.minimum(self.picks[slots], self.kernel.size - 1)).T
+
+
+@record
+class _ByFeatures:
+    """Likewise to a block of rows."""
+
+    block: jax.Array
+    picked: jax.Array
+    exact: bool = static()
+
+    def __call__(self, slots: jax.Array) -> jax.Array:
+        if self.exact:
+            return pairwise_distances(self.block, self.picked[slots]).T
+        distances, squares = by_products(self.picked[slots], self.block)
+        return jnp.where(distances > 8 * jnp.finfo(squares.dtype).eps * squares, distances, 0)
+
+
+def _assign(measure: Any, valid: jax.Array, filled: jax.Array, dtype: Any) -> _Assignment:
+    start = _start(valid, len(filled), dtype)
+    return repeat(_add_picks, lambda x: len(filled) - x.done, start, measure, filled, title=None)
+
+
+@compiled("slots", "dtype", quick=True)
+def _start(valid: jax.Array, slots: int, dtype: Any) -> _Assignment:
+    squares, owners = jnp.where(valid, jnp.inf, 0).astype(dtype), jnp.zeros(len(valid), jnp.int32)
+    return _Assignment(squares, owners, jnp.zeros(slots, dtype), jnp.int32(0))
+
+
+@compiled()
+def _add_picks(state: _Assignment, measure: Any, filled: jax.Array) -> _Assignment:
+    size, slots = len(state.squares), len(filled)
+    width = min(max(_TILE_ENTRIES // size, _FEWEST_PICKS), slots)
+    stop = jnp.minimum(state.done + max(_STAGE_ENTRIES // size, width), slots)
+
+    def add_pick(nearest: Any, pick: Any) -> Any:
+        (squares, owners), (offered, slot) = nearest, pick
+        owners, squares = jnp.where(offered < squares, slot, owners), jnp.minimum(offered, squares)
+        return (squares, owners), jnp.sqrt(squares).sum()
+
+    def add_tile(state: _Assignment, tile: Tile) -> _Assignment:
+        offered = jnp.where(filled[tile.rows, None], tile.values, jnp.inf)
+        nearest, totals = jax.lax.scan(add_pick, state[:2], (offered, tile.rows))
+        return _Assignment(*nearest, state.totals.at[tile.rows].set(totals), stop)
+
+    return scan(
+        measure, add_tile, state, jnp.arange(slots, dtype=jnp.int32), (state.done, stop), width
     )
-    start = jnp.where(pool.valid, jnp.inf, 0).astype(kernel.dtype), jnp.zeros(size, jnp.int32)
-    (distances, owners), totals = jax.lax.scan(add_block, start, blocks)
+
+
+def _of_kernel(kernel: Operator, pool: Pool, *, picks: jax.Array) -> tuple[Explanation, Diagnosis]:
+    found = _assign(_ByKernel(kernel, picks), pool.valid, picks < kernel.size, kernel.dtype)
+    return _conclude(found, pool, picks, jnp.ones((), kernel.dtype))
+
+
+def _of_table(table: Table, pool: Pool, *, picks: jax.Array) -> tuple[Explanation, Diagnosis]:
+    """A block of rows at a time, by products; and again exactly if those lose a row's digits."""
+    (table, frame), size = frame_of(table, pool.valid), len(pool.valid)
+    picked, filled = _placed(table.take(picks), frame, picks, pool.valid)
+    length = min(_ROWS_AT_ONCE, size)
+
+    def step(number: Any) -> Any:
+        rows = number * length + np.arange(length, dtype=np.int32)
+        block, valid = _placed(table.take(rows), frame, rows, pool.valid)
+
+        def assign(exact: bool) -> tuple[_Assignment, jax.Array]:
+            found = _assign(_ByFeatures(block, picked, exact), valid, filled, block.dtype)
+            return _with_differences(found, block, picked, valid)
+
+        found, blurred = assign(table.width <= FEW_FEATURES)
+        return rows, when(blurred, lambda: assign(True)[0], lambda: found)
+
+    start = _start(pool.valid, len(picks), table.dtype)
+    found = fold_blocks(step, _add_block, -(-size // length), start, title="Explaining")
+    return _conclude(found, pool, picks, frame.unit)
+
+
+@compiled(quick=True)
+def _placed(block: jax.Array, frame: Frame, rows: jax.Array, valid: jax.Array) -> Any:
+    valid = valid.at[rows].get(mode="fill", fill_value=False)
+    return valid[:, None] * frame.place(block), valid
+
+
+@compiled(quick=True)
+def _with_differences(
+    found: _Assignment, block: jax.Array, picked: jax.Array, valid: jax.Array
+) -> tuple[_Assignment, jax.Array]:
+    squares = valid * jnp.sum((block - picked[found.owners]) ** 2, axis=1)
+    blurred = (squares > 0) & (squares < _RESOLVED * jnp.sum(block**2, axis=1))
+    return found._replace(squares=squares), blurred.any()
+
+
+@compiled()
+def _add_block(whole: _Assignment, block: tuple[jax.Array, _Assignment]) -> _Assignment:
+    rows, part = block
+    squares, owners = (
+        x.at[rows].set(new, mode="drop") for x, new in zip(whole[:2], part[:2], strict=True)
+    )
+    return _Assignment(squares, owners, whole.totals + part.totals, whole.done)
+
+
+@compiled(quick=True)
+def _conclude(
+    found: _Assignment, pool: Pool, picks: jax.Array, unit: jax.Array
+) -> tuple[Explanation, Diagnosis]:
+    size, slots = len(pool.valid), len(picks)
+    # A pick stands for itself, even if an earlier one is its copy.
+    own = jnp.full(size, slots).at[picks].min(jnp.arange(slots), mode="drop")
+    owners = jnp.where(own < slots, own, found.owners)
     explanation = Explanation(
         nearest=jnp.where(pool.valid, picks[owners], size),
-        distances=distances,
+        distances=unit * jnp.where(own < slots, 0, jnp.sqrt(found.squares)),
         counts=jax.ops.segment_sum(pool.valid.astype(jnp.int32), owners, slots),
-        curve=totals.ravel()[:slots] / pool.valid.sum(),
+        curve=unit * found.totals / pool.valid.sum(),
     )
     outside = (picks < size) & ~pool.valid[picks]
     return explanation, require(
@@ -113,4 +223,5 @@ def _explain(kernel: Operator, pool: Pool, *, picks: jax.Array) -> tuple[Explana
     )
 
 
-_EXPLAIN = Method(_explain, {"picks": Subset()}, cost=1)
+_OF_KERNEL = Method(_of_kernel, {"picks": Subset()}, cost=1, staged=True)
+_OF_TABLE = replace(_OF_KERNEL, function=_of_table, bind=bind_table)

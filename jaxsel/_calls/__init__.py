@@ -1,6 +1,6 @@
-"""The path from a public call to compiled mathematics, shared by every method."""
+"""The road from a public call to compiled arithmetic: choosing a path, and the host's work."""
 
-from ._compute import compute_sliced, compute_with
-from ._request import Method
-from ._select import Selector, sliced_selector
-from ._target import count_rows
+from ._compute import compute_with, run_staged
+from ._method import Method
+from ._route import EXACT, EXACT_UP_TO, RANK, Paths, truncation
+from ._selector import Selector, choose, staged

@@ -1,97 +1,89 @@
 """Running a method whose result is not a selection."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
 from .._core.compilation import compiled, placed_like, trim_rows
 from .._core.inputs import as_count
-from .._core.operators import Kernel
+from .._core.records import Mark, map_marked
 from .._core.status import Diagnosis
-from .._graph import one_call
-from ._request import Call, Method, Request, Settings
+from ._method import Method, Settings
+from ._request import Call, Request, beside, is_eager, is_on_host
+
+T = TypeVar("T")
 
 
 def compute_with(
     method: Method,
-    kernel: Kernel,
+    source: Any,
     *args: Any,
     labeled: Any = None,
     valid: Any = None,
     k: int = 0,
+    slots: int | None = None,
     **keywords: Any,
 ) -> Any:
     """Run `method.function(operator, pool, *args, **keywords)`, which returns a diagnosis too.
 
-    A fault raises in a plain call, and otherwise turns the result to NaN. A result with a
-    `_diagnosis` field is also told the cause.
+    A fault raises in an eager call, and otherwise turns the result to NaN. A result with a
+    `_diagnosis` field is also told the cause. Its per-pick fields are cut to `slots`.
     """
-    call = Call(method, kernel, as_count(k, "k", minimum=None), labeled, valid, keywords, args)
+    call = Call(method, source, as_count(k, "k", minimum=None), labeled, valid, keywords, args)
 
-    def solve(request: Request, admission: Diagnosis) -> tuple[Any, Diagnosis]:
-        result, diagnosis = _compute(method, call.settings, request, args, admission)
-        if (rows := request.operator.size) > call.size:
-            trimmed = trim_rows(jax.device_get(result), rows, call.size)
-            result = placed_like(trimmed, diagnosis.code)
+    def cut(leaf: Any, mark: Mark) -> Any:
+        leaf = leaf.clip(max=call.size) if mark.holds_rows else leaf
+        return leaf[:slots] if mark.per_pick else leaf
+
+    def solve(request: Request, checks: Diagnosis) -> tuple[Any, Diagnosis]:
+        if method.staged and call.on_host:
+            request = request._replace(pool=jax.device_put(request.pool))
+            result, diagnosis = _apply(method, call.settings, request, args)
+            diagnosis = checks | jax.device_get(diagnosis)
+        else:
+            result, diagnosis = _run(method, call.settings, request, args, checks.unworded())
+            diagnosis = diagnosis.worded_like(checks)
+        if hasattr(result, "_diagnosis"):
+            result = replace(result, _diagnosis=diagnosis)
+        if call.on_host and ((rows := len(request.pool.valid)) > call.size or slots):
+            trimmed = map_marked(cut, trim_rows(jax.device_get(result), rows, call.size))
+            result = placed_like(trimmed, jax.tree.leaves(result)[0])
         return result, diagnosis
 
     result, diagnosis = call.run(solve)
-    if call.plain:
+    if call.eager:
         diagnosis.report()
     return result
 
 
-def compute_sliced(
-    method: Method, kernel: Kernel, *, labeled: Any = None, valid: Any = None, **keywords: Any
+def _apply(
+    method: Method, settings: Settings, request: Request, args: tuple[Any, ...]
 ) -> tuple[Any, Diagnosis]:
-    """Run a sliced `method.function(operator, pool, **keywords)`, whose arrays are all per row.
-
-    A fault in the input raises in a plain call, and is otherwise left to the caller.
-    """
-    call = Call(method, kernel, 0, labeled, valid, keywords)
-
-    def solve(request: Request, admission: Diagnosis) -> tuple[Any, Diagnosis]:
-        if call.plain:
-            with one_call():
-                result = _apply(method, call.settings, request.on_host())
-        else:
-            result = _apply_compiled(method, call.settings, jax.lax.stop_gradient(request))
-        return jax.tree.map(lambda array: array[: call.size], result), admission
-
-    return call.run(solve)
-
-
-def _apply(method: Method, settings: Settings, request: Request) -> Any:
-    return method.function(request.operator, request.pool, **request.values, **dict(settings))
-
-
-_apply_compiled = compiled("method", "settings")(_apply)
-
-
-def _compute(
-    method: Method,
-    settings: Settings,
-    request: Request,
-    args: tuple[Any, ...],
-    admission: Diagnosis,
-) -> tuple[Any, Diagnosis]:
-    result, diagnosis = _run(method, settings, request, args, admission.unworded())
-    diagnosis = diagnosis.worded_like(admission)
-    if hasattr(result, "_diagnosis"):
-        result = replace(result, _diagnosis=diagnosis)
-    return result, diagnosis
+    keywords = {**request.values, **dict(settings)}
+    return method.function(request.operator, request.pool, *args, **keywords)
 
 
 @compiled("method", "settings", quick=True)
 def _run(
-    method: Method,
-    settings: Settings,
-    request: Request,
-    args: tuple[Any, ...],
-    admission: Diagnosis,
+    method: Method, settings: Settings, request: Request, args: tuple[Any, ...], checks: Diagnosis
 ) -> tuple[Any, Diagnosis]:
-    keywords = {**request.values, **dict(settings)}
-    result, diagnosis = method.function(request.operator, request.pool, *args, **keywords)
-    diagnosis = admission | diagnosis
+    result, diagnosis = _apply(method, settings, request, args)
+    diagnosis = checks | diagnosis
     return diagnosis.blank(result), diagnosis
+
+
+def run_staged(function: Callable[..., T], *arguments: Any, **settings: Any) -> T:
+    """Run a staged function that has no pool. Its result's `check` raises in an eager call."""
+    if is_on_host(arguments):
+        with beside(arguments):
+            result: Any = function(*arguments, **settings)
+    else:
+        result = _run_whole(function, tuple(settings.items()), arguments)
+    return result.check() if is_eager(arguments) else result
+
+
+@compiled("function", "settings")
+def _run_whole(function: Callable[..., T], settings: Settings, arguments: tuple[Any, ...]) -> T:
+    return function(*jax.lax.stop_gradient(arguments), **dict(settings))

@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.compilation import compiled, entry, numerical_settings
-from .._core.operators import Kernel, Operator, fingerprints
+from .._core.operators import Operator, fingerprints, hash_rows
 from .._core.results import Picks, Selection
 from .._core.status import Diagnosis, Status, require
 from .._core.tracing import namespace
+from .._neighbors import Table, points_of
 from ._request import Call, Request
 
 # Two rows are alike to a kernel if their squared distance is within this many roundings of it.
@@ -62,15 +63,18 @@ def with_informative(
     if picks.informative is None:
         if not (call.method.compares_rows and len(selection.indices)):
             return selection
-        operator = request.operator if call.plain else jax.lax.stop_gradient(request.operator)
+        operator = request.operator if call.eager else jax.lax.stop_gradient(request.operator)
         twins = _twins(operator, picks.indices)
     pool, weights = request.pool, request.values.get("importance")
     masks = pool.candidates, pool.labeled, request.empty
     evidence = _Evidence(selection.filled, picks.indices, picks.informative, twins, *masks, weights)
+    kernel = call.source
+    if isinstance(kernel, Table):  # which is not read again
+        kernel = Table(points_of(request.operator)[0])
     if call.on_host:
-        count, warning = _judge(call.kernel, jax.device_get(evidence), call.targets > 0)
+        count, warning = _judge(kernel, jax.device_get(evidence), call.targets > 0)
     else:
-        count, warning = _judge_compiled(call.kernel, evidence, call.targets > 0)
+        count, warning = _judge_compiled(kernel, evidence, call.targets > 0)
     # The status stays apart from this, so that XLA drops it all unless the caller reads it.
     with numerical_settings():
         return replace(selection, _informative=count, _diagnosis=selection._diagnosis | warning)
@@ -85,19 +89,22 @@ def _twins(kernel: Operator, indices: jax.Array) -> jax.Array:
     return jnp.arange(len(indices)).at[: len(rows)].min(alike.argmax(axis=1))
 
 
-def _judge(kernel: Kernel, evidence: _Evidence, targeted: bool) -> tuple[Any, Diagnosis]:
+def _judge(kernel: Any, evidence: _Evidence, targeted: bool) -> tuple[Any, Diagnosis]:
     xp, indices, twins = namespace(evidence), evidence.indices, evidence.twins
     filled = xp.pad(evidence.filled, (0, len(indices) - len(evidence.filled)))
     k = filled.sum(dtype=np.int32)
     suspects = filled & (~evidence.informative if twins is None else twins < xp.arange(len(twins)))
     count = k
     if xp is jnp or suspects.any():
-        prints = fingerprints(kernel, xp)
+        is_table = isinstance(kernel, Table)
+        prints = hash_rows(kernel.features, xp) if is_table else fingerprints(kernel, xp)
         if twins is not None:
             own = prints[xp.where(filled, indices, 0)]
             suspects &= own != own[twins]
             suspects &= suspects.sum() > _MOST_ALIKE * k
-        count = k - suspects.sum(dtype=np.int32) * _had_choice(prints, evidence, k, suspects.any())
+        count = k - suspects.sum(dtype=np.int32) * _distinct_rows_remain(
+            prints, evidence, k, suspects.any()
+        )
     weights = evidence.weights
     unweighted = targeted or (weights is not None and xp.any(evidence.candidates & (weights == 0)))
     first = require(
@@ -109,7 +116,7 @@ def _judge(kernel: Kernel, evidence: _Evidence, targeted: bool) -> tuple[Any, Di
 _judge_compiled = compiled("targeted")(_judge)
 
 
-def _had_choice(prints: Any, evidence: _Evidence, k: Any, wanted: Any) -> Any:
+def _distinct_rows_remain(prints: Any, evidence: _Evidence, k: Any, wanted: Any) -> Any:
     """Whether many candidates are left, of which some are no copy of a chosen or labelled row."""
     xp, size = namespace(evidence), len(prints)
     if xp is np:

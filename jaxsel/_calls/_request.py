@@ -1,13 +1,13 @@
-"""A call's input: converted, padded and checked.
+"""A call's input: converted, padded and validated.
 
-Checking and solving are compiled apart. A plain call thus fails before the costly part, and methods
-share the program that binds the kernel. Its masks and keywords are checked on the host, with
-nothing to compile.
+Validating and solving are compiled apart. An eager call thus fails before the costly part, and
+methods share the program that binds the kernel. Its masks and keywords are validated on the host,
+with nothing to compile.
 """
 
 import contextlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -15,8 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.compilation import (
+    OverLimit,
     compiled,
     fine_slots,
+    has_unmarked,
     opaque,
     pad_array,
     pad_rows,
@@ -29,43 +31,48 @@ from .._core.inputs import (
     Pool,
     PoolKeyword,
     Rows,
+    as_csr,
+    as_features,
     as_labeled,
     as_valid,
     check_count,
+    is_sparse,
     make_pool,
-    parameters_of,
     refuse_count,
+    refuse_gap,
 )
-from .._core.operators import Kernel, Operator, bind_compiled
-from .._core.status import Diagnosis
+from .._core.operators import Bound, Kernel, Operator, bind_compiled
+from .._core.records import Mark, map_marked
+from .._core.status import Diagnosis, Status
 from .._core.tracing import is_sharded, is_staged, is_traced, namespace
-from .._graph import fetch
-from ._target import check_target, with_target_rows, with_targets
+from .._neighbors import Table, one_call
+from ._method import Method, Settings
+from ._target import check_target, with_targets
 
 T = TypeVar("T")
 
-Settings = tuple[tuple[str, Any], ...]
+
+def is_eager(*trees: Any) -> bool:
+    """Whether nothing is traced, so that faults can be raised."""
+    return not (is_traced(trees) or is_staged())
 
 
-@dataclass(frozen=True, eq=False)
-class Method:
-    """A function of an operator and a pool, and what it takes."""
+def is_on_host(*trees: Any) -> bool:
+    """Whether a call is eager and on one device, so that it can be padded and run in stages."""
+    leaves = jax.tree.leaves(trees)
+    return is_eager(leaves) and not is_sharded(leaves)
 
-    function: Callable[..., Any]
-    keywords: Mapping[str, Keyword]
-    cost: int | None = None  # its time grows as n to this power; None never pads the rows
-    reads_kernel: bool = True
-    sliced: bool = False  # whether a plain call runs it from Python, with its masks in NumPy
 
-    @property
-    def compares_rows(self) -> bool:
-        """Whether it weighs every pair of rows, and with no draw, so that alike picks are ties."""
-        pairwise = self.reads_kernel and self.cost in (2, 3)
-        return pairwise and "key" not in parameters_of(self.function)
+@contextlib.contextmanager
+def beside(*trees: Any) -> Iterator[None]:
+    """An eager call, whose work and results go to the device that its data is committed to."""
+    placed = [x for x in jax.tree.leaves(trees) if getattr(x, "committed", False)]
+    with one_call(), jax.default_device(placed[0].device if placed else jax.default_device.value):
+        yield
 
 
 class Request(NamedTuple):
-    """Checked input, as a method is given it."""
+    """Valid input, as a method is given it."""
 
     operator: Operator
     pool: Pool
@@ -74,29 +81,27 @@ class Request(NamedTuple):
 
     def selectable(self) -> Pool:
         """The pool, with empty rows as candidates only as far as the others fall short of k."""
-        if self.empty is None:
-            return self.pool
-        candidates = self.pool.candidates
-        empty, others = candidates & self.empty, candidates & ~self.empty
-        totals = np.cumsum(empty) if isinstance(empty, np.ndarray) else running_totals(empty)
-        needed = empty & (totals <= self.pool.k - others.sum())
-        for quota in self.pool.limits.quotas if self.pool.limits else ():
-            counts = quota.totals(others)
-            short = (counts < quota.lower) | (jnp.minimum(counts, quota.upper).sum() < self.pool.k)
-            needed |= empty & short[quota.codes]
-        return replace(self.pool, candidates=others | needed)
+        return self.pool if self.empty is None else _without_empty(self.pool, self.empty)
 
-    def on_host(self) -> "Request":
-        """The same request, with all but its operator in NumPy."""
-        return Request(self.operator, *fetch((self.pool, self.empty, self.values)))
+
+@compiled(quick=True)
+def _without_empty(pool: Pool, empty: jax.Array) -> Pool:
+    empty, others = pool.candidates & empty, pool.candidates & ~empty
+    needed = empty & (running_totals(empty) <= pool.k - others.sum())
+    for quota in pool.limits.quotas if pool.limits else ():
+        counts = quota.totals(others)
+        short = (counts < quota.lower) | (jnp.minimum(counts, quota.upper).sum() < pool.k)
+        needed |= empty & short[quota.codes]
+    return replace(pool, candidates=others | needed)
 
 
 class _Arguments(NamedTuple):
-    kernel: Kernel
+    source: Any  # a kernel or a `Table`: the rows that are `kept`, and then the target's
     labeled: Any
     valid: Any
     k: Any
     values: dict[str, Any]
+    kept: Any
 
 
 class Call:
@@ -104,29 +109,30 @@ class Call:
 
     Attributes:
         size: The caller's n.
-        targets: The number of rows in the target, or 0.
+        targets: The number of rows in the target, which `source` has after its own; or 0.
+        kept: If the call runs on its valid rows alone, their numbers.
         settings: The static keywords.
-        plain: Whether nothing is traced, so that faults can be raised.
-        on_host: Whether it is plain and on one device, so that it can be padded.
+        eager: Whether nothing is traced, so that faults can be raised.
+        on_host: Whether it is eager and on one device.
     """
 
     def __init__(
         self,
         method: Method,
-        kernel: Kernel,
+        source: Kernel | Table,
         k: int,
         labeled: Any,
         valid: Any,
         keywords: Mapping[str, Any],
         others: Any = None,
-        target: Any = None,
+        targets: int = 0,
+        kept: np.ndarray | None = None,
     ) -> None:
-        self.method, self.size, kinds = method, kernel.size, method.keywords
-        kernel = kernel if target is None else with_target_rows(kernel, target)
-        self.targets = kernel.size - self.size
+        self.method, self.targets, self.kept, kinds = method, targets, kept, method.keywords
+        self.size, self._whole = source.size - targets, source
 
         def read(name: str, kind: Keyword) -> Any:
-            rows = self.targets if self.targets and isinstance(kind, Importance) else self.size
+            rows = targets if targets and isinstance(kind, Importance) else self.size
             return kind.read(keywords.get(name), name, rows)
 
         given = {name: read(name, kind) for name, kind in kinds.items()}
@@ -135,78 +141,105 @@ class Call:
         masks = as_labeled(labeled, self.size), as_valid(valid, self.size)
         if not 0 <= k <= self.size:
             refuse_count(k, make_pool(self.size, *masks)[0].candidates)
-        self._arguments = _Arguments(kernel, *masks, np.int32(k), values)
-        leaves = jax.tree.leaves((self._arguments, others))
-        self.plain = not (is_traced(leaves) or is_staged())
-        self.on_host = self.plain and not is_sharded(leaves)
+        if kept is not None and isinstance(source, Table):
+            source = replace(source, kept=kept)
+        elif kept is not None:
+            source = _only(source, np.append(kept, self.size + np.arange(targets)))
+        self.source, self._arguments = source, _Arguments(source, *masks, np.int32(k), values, kept)
+        self._leaves = jax.tree.leaves((self._arguments, others))
+        self.eager = is_eager(self._leaves)
+        self.on_host = self.eager and not is_sharded(self._leaves)
 
-    @property
-    def kernel(self) -> Kernel:
-        return self._arguments.kernel
+    def run(
+        self,
+        solve: Callable[[Request, Diagnosis], T],
+        can_pad: Callable[[Request], bool] = lambda request: True,
+    ) -> T:
+        """`solve(request, the checks on it)`. An eager call raises a fault in its input instead."""
+        size = self.source.size
+        if not self.on_host:
+            request, checks = _validate_compiled(self.method, self._arguments, self.size, size)
+            return solve(request, self._reported(checks))
+        with beside(self._leaves):
+            # Padding alone may exceed the memory limit, which is checked before any work.
+            if (rows := self._padded_size()) > size:
+                with contextlib.suppress(OverLimit):
+                    request, checks = self._validate_on_host(rows)
+                    if can_pad(request):
+                        return solve(request, checks)
+            return solve(*self._validate_on_host(size))
 
-    def run(self, solve: Callable[[Request, Diagnosis], T]) -> T:
-        """`solve(request, the checks on it)`. A plain call raises a fault in its input instead."""
-        outcome, size = None, self.size + self.targets
-        if self.on_host and self.method.cost is not None:
-            rows = padded_size(size, self.method.cost, self._arguments)
-            # What padding alone breaks, such as the memory limit or an unmarked per-row array,
-            # works at the true size. Any other error comes again, with the caller's shapes.
-            with contextlib.suppress(*[TypeError, ValueError] if rows > size else []):
-                outcome = self._attempt(solve, rows)
-        admission, result = outcome or self._attempt(solve, size)
-        if self.plain:
-            admission.report()
-        return result
+    def _padded_size(self) -> int:
+        source, size = self.source, self.source.size
+        records = [x for x in self._arguments.values.values() if is_dataclass(x)]
+        held = None if isinstance(source, Table) else source
+        if self.method.cost is None or has_unmarked(held, size) or has_unmarked(records, self.size):
+            return size
+        return padded_size(size, self.method.cost, (held, self._arguments.values))
 
-    def _attempt(
-        self, solve: Callable[[Request, Diagnosis], T], rows: int
-    ) -> tuple[Diagnosis, Any]:
-        if self.on_host:
-            request, admission = _admit(self.method, _on_host(self._arguments), self.size, rows)
-        else:
-            request, admission = _admit_compiled(self.method, self._arguments, self.size, rows)
-        refused = self.plain and not jax.device_get(admission).usable
-        return admission, None if refused else solve(request, admission)
+    def _validate_on_host(self, rows: int) -> tuple[Request, Diagnosis]:
+        arguments = jax.tree.map(
+            lambda x: np.asarray(x) if isinstance(x, jax.Array) else x,
+            self._arguments,
+            is_leaf=lambda x: isinstance(x, Kernel | Table),
+        )
+        request, checks = _validate(self.method, arguments, self.size, rows)
+        if self.kept is not None and not checks.usable:  # the message must count the caller's rows
+            whole = arguments._replace(source=self._whole, kept=None)
+            _validate(self.method, whole, self.size, self._whole.size)[1].report()
+        return request, self._reported(checks)
 
-
-def _on_host(arguments: _Arguments) -> _Arguments:
-    """NumPy arrays, but for the kernels."""
-    return jax.tree.map(
-        lambda x: np.asarray(x) if isinstance(x, jax.Array) else x,
-        arguments,
-        is_leaf=lambda x: isinstance(x, Kernel),
-    )
+    def _reported(self, checks: Diagnosis) -> Diagnosis:
+        if self.eager and not jax.device_get(checks).usable:
+            checks.report()
+        return checks
 
 
-def _admit(
+def _only(tree: T, kept: np.ndarray | None, row_axis: int | None = None) -> T:
+    """Records, or an array with a `row_axis`, on some of their rows."""
+
+    def take(array: Any, mark: Mark) -> Any:
+        if is_sparse(array) and mark.row_axes:
+            return as_features(as_csr(array)[kept])
+        for axis in mark.row_axes:
+            array = np.take(np.asarray(array), kept, axis)  # type: ignore[arg-type]
+        return array
+
+    if kept is None:
+        return tree
+    return map_marked(take, tree) if row_axis is None else take(tree, Mark((row_axis,)))
+
+
+def _validate(
     method: Method, arguments: _Arguments, size: int, rows: int
 ) -> tuple[Request, Diagnosis]:
-    """Check the arguments for the caller's `size` rows, and pad them to `rows`."""
-    kernel, labeled, valid, k, values = arguments
-    kinds, on_host, targets = method.keywords, namespace(k) is np, kernel.size - size
+    """Check the arguments for the caller's `size` rows, and pad those that are kept to `rows`."""
+    source, labeled, valid, k, values, kept = arguments
+    kinds, on_host, own = method.keywords, namespace(k) is np, size if kept is None else len(kept)
     pool, checks = make_pool(size, labeled, valid, k)
     for name, kind in kinds.items():
         if isinstance(kind, PoolKeyword) and values[name] is not None:
             pool, check = kind.restrict(values[name], pool)
             checks |= check
-    pool = pad_rows(pool if on_host else opaque(pool), size, rows)
-    if targets:
-        pool = with_targets(pool, size, targets, fine_slots(targets) if on_host else targets)
-        checks |= check_target(kernel, size)
+    pool = pad_rows(_only(pool, kept) if on_host else opaque(pool), own, rows)
+    if targets := source.size - own:
+        pool = with_targets(pool, own, targets, fine_slots(targets) if on_host else targets)
+        checks |= check_target(source, own)
 
-    padded = pad_rows(kernel, kernel.size, rows)
-    operator, empty, data = bind_compiled(padded, pool.valid, method.reads_kernel)
-    checks |= jax.device_get(data) if on_host else data
+    operator, empty, data = _bind(method, source, pool.valid)
+    checks |= (data := jax.device_get(data) if on_host else data)
+    if on_host and kept is None and data.status == Status.NOT_FINITE and hasattr(source, "_frame"):
+        refuse_gap(source._frame, int(data.code[1]))
     admitted = {name: x for name, x in values.items() if not isinstance(kinds[name], PoolKeyword)}
     for name, value in admitted.items():
         if value is None:
             continue
         if targets and isinstance(kinds[name], Importance):
-            value = namespace(value).pad(value, (size, rows - kernel.size))
+            value = namespace(value).pad(value, (own, rows - source.size))
         elif (axis := kinds[name].row_axis) is not None:
-            value = pad_array(value, (axis % value.ndim,), size, rows)
+            value = pad_array(_only(value, kept, axis), (axis % value.ndim,), own, rows)
         else:
-            value = pad_rows(value, size, rows)
+            value = pad_rows(_only(value, kept), own, rows)
         admitted[name], check = kinds[name].admit(
             value, name, Rows(size, pool.valid, operator.dtype)
         )
@@ -214,4 +247,12 @@ def _admit(
     return Request(operator, pool, empty, admitted), checks | check_count(pool.k, pool.candidates)
 
 
-_admit_compiled = compiled("method", "size", "rows")(_admit)
+_validate_compiled = compiled("method", "size", "rows")(_validate)
+
+
+def _bind(method: Method, source: Any, valid: Any) -> Bound:
+    if not isinstance(source, Table):  # whose padding is never read
+        source = pad_rows(source, source.size, len(valid))
+    if method.bind is None:
+        return bind_compiled(source, valid, method.reads_kernel)
+    return method.bind(source, jax.device_put(valid))

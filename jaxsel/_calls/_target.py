@@ -7,33 +7,46 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.inputs import Features, Pool, as_matrix, is_bcoo, is_sparse, on_device, sparse_features
+from .._core.inputs import (
+    Features,
+    Pool,
+    as_features,
+    as_matrix,
+    is_bcoo,
+    is_sparse,
+    on_device,
+    sparse_features,
+)
 from .._core.operators import Kernel, with_remainder
 from .._core.records import with_fields
 from .._core.status import Diagnosis, SelectionError, Status, require
 from .._core.tracing import is_sharded, is_traced, namespace
+from .._neighbors import Table
 
 
-def count_rows(target: Any) -> int:
+def as_target(target: Any) -> Any:
     if isinstance(target, Kernel):
         raise SelectionError("target must be rows with the pool's columns, not a kernel.")
-    return (target if is_sparse(target) else as_matrix(target, "target")).shape[0]
+    return target if is_sparse(target) else as_matrix(target, "target")
 
 
-def with_target_rows(kernel: Kernel, target: Any) -> Kernel:
-    """The same kind of kernel, on its own rows and then the target's."""
+def with_target_rows(kernel: Any, target: Any) -> Any:
+    """The same kind of kernel or `Table`, on its own rows and then the target's."""
     features = getattr(kernel, "features", None)
     if features is None:
         raise SelectionError(
             f"target needs a kernel that can be evaluated on new rows, which {kernel!r} cannot. "
             "Pass features, or a Gaussian, Linear, cosine, tanimoto or pairwise kernel."
         )
-    count_rows(target)
-    rows, lost = with_remainder(target)
-    if rows.shape[1] != features.shape[1]:
+    if target.shape[1] != features.shape[1]:
         raise SelectionError(
-            f"target must have the pool's {features.shape[1]} columns, but has {rows.shape[1]}."
+            f"target must have the pool's {features.shape[1]} columns, but has {target.shape[1]}."
         )
+    if isinstance(kernel, Table):
+        return with_fields(
+            kernel, target=Table(as_features(target).todense() if is_sparse(target) else target)
+        )
+    rows, lost = with_remainder(target)
     if is_bcoo(features):
         return with_fields(kernel, features=_below_sparse(features, rows))
     changes = {"features": _below(features, rows.todense() if is_bcoo(rows) else rows)}
@@ -69,9 +82,10 @@ def with_targets(pool: Pool, size: int, count: int, slots: int) -> Pool:
     return replace(pool, valid=pool.valid | is_target, targets=targets)
 
 
-def check_target(kernel: Kernel, size: int) -> Diagnosis:
+def check_target(kernel: Any, size: int) -> Diagnosis:
     """Names a faulty row by its number in the target."""
-    features = vars(kernel)["features"]
+    kernel, size = (kernel.target, 0) if isinstance(kernel, Table) else (kernel, size)
+    features = kernel.features
     parts = (features.data, features.indices) if is_bcoo(features) else (features,)
     values, *positions = parts if is_traced(parts) or is_sharded(parts) else map(np.asarray, parts)
     xp = namespace(values)

@@ -20,6 +20,7 @@ class Mark(NamedTuple):
     per_pick: bool = False
     holds_slots: bool = False  # whether its values are positions among the picks
     unsized: bool = False  # whether it is known to follow neither
+    holds_rows: bool = False  # whether its values are row numbers, with n for none
 
 
 def static(**options: Any) -> Any:
@@ -47,8 +48,14 @@ def slot_per_row() -> Any:
     return field(metadata={"mark": Mark(row_axes=(0,), holds_slots=True)})
 
 
+def row_per_row() -> Any:
+    """A field that holds, for each row, the number of another, or n."""
+    return field(metadata={"mark": Mark(row_axes=(0,), holds_rows=True)})
+
+
 @dataclass_transform(
-    frozen_default=True, field_specifiers=(field, static, per_row, per_pick, slot_per_row, unsized)
+    frozen_default=True,
+    field_specifiers=(field, static, per_row, per_pick, slot_per_row, row_per_row, unsized),
 )
 def record(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a pytree, such as the `info` of a selector."""

@@ -1,12 +1,14 @@
-"""Graphs of nearest neighbours, and selection on them, in time and memory linear in n."""
+"""Selection on a graph of nearest neighbours, in time and memory linear in n."""
 
-from ._cover import CAREFUL, HASTY, SEQUENTIAL, Edges, cover, random_priority, with_gains
-from ._duplicates import FEW_ROWS, UNSETTLED, match_points, match_table, settle_in_cells, sweep
-from ._neighborhoods import NARROWEST, PICKS_IN_REACH, WIDTH, at_least_typical, neighborhoods
-from ._operator import SparseSimilarities
-from ._paths import MOST_WORKING_SET_PICKS, rows_in, takes_graph
-from ._points import has_length, narrowed, points_of, random_projection, similarity_at
-from ._search import THOROUGH, Neighbors, most_similar, move_centers, nearest, spread_over, take
-from ._slices import Array, fetch, fill_rows, numpy_for, one_call, repeat
-from ._tables import is_table, unit_rows_of
-from ._thinning import Sample, thin
+from ._candidates import (
+    NARROWEST,
+    PICKS_IN_REACH,
+    Neighborhoods,
+    at_least_typical,
+    neighborhoods,
+    random_priority,
+)
+from ._copies import WIDTH
+from ._cover import FINE, ROUGH, SEQUENTIAL, cover, cover_given, with_gains
+from ._edges import Edges, SparseSimilarities
+from ._swaps import swap

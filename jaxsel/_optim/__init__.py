@@ -10,7 +10,6 @@ from ._lbfgs import minimize_nonnegative
 from ._line_search import backtrack
 from ._objective import Objective, greedy
 from ._seeding import add_center, distances_to, seed_centers
-from ._shortlists import Shortlists, shortlists, target_weights
 from ._smoothed import smoothed_greedy
 from ._subspace import check_decomposed, eigenpairs, leading_eigenpairs, thin_svd
-from ._working_set import EXACT, EXACT_UP_TO, RANK, Plan, draw_working_set, plan_for
+from ._working_set import WorkingSet, draw_working_set

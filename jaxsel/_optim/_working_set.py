@@ -5,53 +5,24 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import coarse_slots, largest, peak_along, running_totals
-from .._core.inputs import Count, Pool, Switch, as_count
+from .._core.compilation import largest, peak_along, running_totals
+from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
 from .._core.operators import Operator
-from .._core.status import SelectionError
 
-EXACT = Switch()
-RANK = Count(at_least=1)
-EXACT_UP_TO = 10_000
-DEFAULT_RANK = 256
-_ROWS_PER_LANDMARK = 16
-_ROWS_PER_PICK = 4
-_FEWEST_ROWS = 512
 _ROUND = 32  # landmarks drawn at once
 _FEWEST_ROUNDS = 4  # only the rounds after the first can seek out rare clusters
 
 
-class Plan(NamedTuple):
+class WorkingSet(NamedTuple):
     """The size of a working set, and of the landmarks that it is drawn around."""
 
     landmarks: int
     rows: int
 
 
-def plan_for(
-    size: int,
-    k: int,
-    exact: Any,
-    rank: Any,
-    exact_up_to: float = EXACT_UP_TO,
-    default_rank: int = DEFAULT_RANK,
-) -> Plan | None:
-    """The working set that a selector's `exact` and `rank` ask for, or None for the exact path."""
-    exact, rank = EXACT.read(exact, "exact"), RANK.read(rank, "rank")
-    if exact and rank is not None and rank < size:
-        raise SelectionError(f"exact=True needs the full rank, {size}. Leave out rank={rank}.")
-    if exact is None:
-        exact = size <= exact_up_to if rank is None else rank >= size
-    if exact:
-        return None
-    rank = rank or default_rank
-    for_picks = _ROWS_PER_PICK * coarse_slots(as_count(k, "k", None))
-    return Plan(rank, max(_ROWS_PER_LANDMARK * rank, for_picks, _FEWEST_ROWS))
-
-
 def draw_working_set(
-    kernel: Operator, pool: Pool, importance: jax.Array | None, plan: Plan, key: jax.Array
+    kernel: Operator, pool: Pool, importance: jax.Array | None, size: WorkingSet, key: jax.Array
 ) -> tuple[jax.Array, Pool]:
     """Distinct rows in ascending order, and their pool, which counts the rows each stands for.
 
@@ -60,8 +31,8 @@ def draw_working_set(
     """
     active = pool.active
     first, second = jax.random.split(key)
-    rounds = max(-(-plan.landmarks // _ROUND), _FEWEST_ROUNDS)
-    width = -(-plan.landmarks // rounds)
+    rounds = max(-(-size.landmarks // _ROUND), _FEWEST_ROUNDS)
+    width = -(-size.landmarks // rounds)
     cells, distances = _landmarks(kernel, active, rounds, width, first)
     # Labelled rows form cells of their own, so that their total weight is kept exactly.
     spare = rounds * width
@@ -80,7 +51,7 @@ def draw_working_set(
     )
     odds = jax.vmap(_shares)(jnp.where(pool.candidates, jnp.stack(parts), 0)).sum(axis=0)
     uniforms = _uniforms(second, active, odds.dtype)
-    rows, weights = _priority_sample(kernel, odds, pool, plan.rows, uniforms)
+    rows, weights = _priority_sample(kernel, odds, pool, size.rows, uniforms)
     # Each cell's true size is known, which takes most of the noise out of the weights.
     counts = weights * (sizes / safe_divisor(totals(weights, cells[rows])))[cells[rows]]
     kept = counts > 0

@@ -1,68 +1,72 @@
 """`select` on a sparse graph, for large pools and large k."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from .._calls import sliced_selector
+from .._calls import staged
 from .._constraints import Constraints
 from .._core.compilation import compiled
-from .._core.inputs import Importance
-from .._core.numerics import safe_divisor, unit_rows
-from .._core.operators import Stored, squared_distances, standardized
+from .._core.inputs import Importance, Switch
+from .._core.numerics import in_blocks, safe_divisor, unit_rows
+from .._core.operators import Stored, standardized
 from .._graph import (
-    HASTY,
-    Array,
+    ROUGH,
+    SEQUENTIAL,
     Edges,
-    Neighbors,
-    Sample,
+    Neighborhoods,
     SparseSimilarities,
     at_least_typical,
     cover,
-    fetch,
-    fill_rows,
+    cover_given,
     neighborhoods,
-    numpy_for,
-    points_of,
-    random_priority,
-    repeat,
-    spread_over,
-    thin,
+    swap,
     with_gains,
 )
+from .._neighbors import Neighbors, bind_points, by_products, points_of, repeat, spread, when
 from .._optim import eigenpairs
 from ..extend import Operator, Picks, Pool
 from . import _constants as C
 from ._diffusion import averaged, half_whitened, links
-from ._swaps import swap
 
-_ROWS_AT_ONCE = 8192
 _LEAST_WORTH = 1e-6  # of an edge, since 0 means that there is none
+_NULL = 1e-3  # a singular value below this share of the largest may be rounding
 
 
-@sliced_selector(importance=Importance(), constraints=Constraints())
+@staged(bind_points, importance=Importance(), constraints=Constraints())
 def select_on_graph(
-    kernel: Operator, pool: Pool, k: int, *, key: jax.Array, importance: Array | None
+    kernel: Operator, pool: Pool, k: int, *, key: Any = None, importance: jax.Array | None
 ) -> Picks:
     """Greedy coverage, and then swaps if the picks are few."""
-    sample = thin(points_of(kernel, pool.active), pool, importance, key)
-    local, serving, reach, _, priority, shortlisted = neighborhoods(sample, key)
-    edges = _agreement(serving, reach, _clusters(sample, local), sample.weights)
-    del local, serving
-    picks = cover(edges, sample.pool, priority, k, HASTY)
-    picks = swap(edges, sample.pool, picks, C.SWAP_ROUNDS * shortlisted)
-    return with_gains(edges, sample.pool, picks, sample.rows)
+    points, rate = points_of(kernel)
+    graph = neighborhoods(points, pool, importance, key)
+    start, *neighbors = _start_diffusion(points, rate, pool, graph.local, graph.copies)
+    graph = graph._replace(local=None)  # type: ignore[arg-type]
+    clusters = repeat(_diffuse, lambda x: x.steps, start, *neighbors, title="Clusters").signals
+    del start, neighbors
+    edges = _agreement(graph, clusters, rate)
+    del clusters
+    greedy = cover(edges, pool, graph.priority, k, ROUGH)
+    picks = when(
+        graph.shortlisted, lambda: swap(edges, pool, greedy, C.SWAP_ROUNDS), lambda: greedy
+    )
+    return with_gains(edges, pool, picks, graph.copies)
 
 
-@sliced_selector(importance=Importance(), constraints=Constraints())
+@staged(importance=Importance(), exact=Switch(), constraints=Constraints())
 def select_on_given_graph(
-    kernel: SparseSimilarities, pool: Pool, k: int, *, key: jax.Array, importance: Array | None
+    kernel: SparseSimilarities,
+    pool: Pool,
+    k: int,
+    *,
+    key: Any = None,
+    importance: jax.Array | None,
+    exact: bool,
 ) -> Picks:
     """Greedy coverage of the caller's graph, with each row's similarities on one scale."""
     edges = _rescaled(kernel.edges).weighted(importance)
-    return with_gains(edges, pool, cover(edges, pool, random_priority(key, pool), k, HASTY))
+    return cover_given(edges, pool, key, k, SEQUENTIAL if exact else ROUGH)
 
 
 @compiled()
@@ -75,87 +79,67 @@ def _rescaled(edges: Edges) -> Edges:
 
 
 @compiled()
-def _agreement(
-    serving: Neighbors, reach: jax.Array, clusters: jax.Array, weights: jax.Array
-) -> Edges:
+def _agreement(graph: Neighborhoods, signals: jax.Array, rate: jax.Array | None) -> Edges:
     """What each candidate is worth to a row, beyond the least of those in its reach."""
-    reach = at_least_typical(reach, weights, C.LEAST_REACH)[:, None]
-    inside = serving.distances <= reach
-    alike = jax.lax.map(
-        lambda rows: jnp.sum(clusters * clusters[rows], axis=1), serving.indices.T
-    ).T
+    candidates, distances = graph.serving
+    reach = at_least_typical(graph.reach, graph.weights, C.LEAST_REACH)[:, None]
+    inside, clusters = distances <= reach, unit_rows(signals)
+
+    def cosines(rows: jax.Array) -> jax.Array:
+        others = clusters.at[candidates[rows]].get(mode="clip", wrap_negative_indices=False)
+        # XLA fuses a product with ones into the gather, but not a sum.
+        return (others * clusters[rows, None]) @ jnp.ones(clusters.shape[1], clusters.dtype)
+
+    alike = in_blocks(cosines, len(candidates), 16 * candidates.shape[1] * clusters.shape[1])
     alike -= jnp.where(inside, alike, 1).min(axis=1, keepdims=True)
-    worth = 1 - serving.distances / reach + C.CLUSTER_WORTH * alike + _LEAST_WORTH
-    return Edges(serving.indices, jnp.where(inside, weights[:, None] * worth, 0))
-
-
-class _Components(NamedTuple):
-    """Principal components of the Gaussian kernel, from its values at some landmarks."""
-
-    landmarks: jax.Array
-    rate: jax.Array
-    means: jax.Array
-    directions: jax.Array
-    singular: jax.Array
+    # The kernel's similarity, from 1 at no distance to 0 at the edge of the reach.
+    lost = distances / reach
+    if rate is not None:
+        steepness = jnp.maximum(rate * reach, jnp.finfo(reach.dtype).eps)
+        lost = jnp.expm1(-steepness * lost) / jnp.expm1(-steepness)
+    worth = 1 - lost + C.CLUSTER_WORTH * alike + _LEAST_WORTH
+    return Edges(candidates, jnp.where(inside, graph.weights[:, None] * worth, 0))
 
 
 class _Diffusion(NamedTuple):
-    signals: Array
-    steps: Array
-
-
-def _clusters(sample: Sample, local: Neighbors) -> jax.Array:
-    """`diffused`, on the sparse graph."""
-    points, pool, xp = sample.points, sample.pool, numpy_for(sample)
-    count = pool.active.sum()
-    used = xp.minimum(count, C.LANDMARKS)
-    components = fetch(_components(points, spread_over(pool.active, used, C.LANDMARKS), used))
-    blank = xp.zeros((len(points), C.COMPONENTS), points.dtype)
-    slices = -(-len(points) // _ROWS_AT_ONCE)
-    signals = fill_rows(_signals, slices, blank, points, components, title="Components")
-    steps = xp.clip(count // (C.ROWS_PER_STEP * (pool.k + pool.labeled.sum())), *C.STEPS_ON_GRAPH)
-    start = _Diffusion(signals, steps.astype(np.int32))
-    return _unit(
-        repeat(_diffuse, lambda x: x.steps, start, *_links(local), title="Clusters").signals
-    )
-
-
-def _gaussian(points: jax.Array, others: jax.Array, rate: jax.Array) -> jax.Array:
-    squares = jnp.sum(points**2, axis=1)[:, None] + jnp.sum(others**2, axis=1)
-    return jnp.exp(-rate * squared_distances(squares, points @ others.T))
+    signals: jax.Array
+    steps: jax.Array
 
 
 @compiled()
-def _components(points: jax.Array, rows: jax.Array, count: jax.Array) -> _Components:
-    landmarks, shares = points[rows], (jnp.arange(len(rows)) < count).astype(points.dtype) / count
-    rate = 0.5 / safe_divisor(shares @ jnp.sum((landmarks - shares @ landmarks) ** 2, axis=1))
-    gram = _gaussian(landmarks, landmarks, rate)
-    centered, _ = standardized(Stored(gram), shares)
-    vectors, singular = (x[..., : C.COMPONENTS] for x in eigenpairs(centered))
-    directions = jnp.where(singular > 1e-3 * singular[0], vectors / safe_divisor(singular), 0)
-    return _Components(landmarks, rate, shares @ gram, directions, singular)
+def _start_diffusion(
+    points: jax.Array, rate: jax.Array | None, pool: Pool, local: Neighbors, copies: jax.Array
+) -> tuple[_Diffusion, jax.Array, jax.Array]:
+    """The start of `diffused` on the sparse graph, and the links that it runs along."""
+    left = pool.active & ~copies
+    steps = left.sum() // (C.ROWS_PER_STEP * (pool.k + pool.labeled.sum()))
+    start = _Diffusion(_components(points, rate, left), steps.clip(*C.STEPS_ON_GRAPH).astype(int))
+    real = left[:, None] & jnp.isfinite(local.distances)
+    return start, *links(-local.distances, local.indices, real)
 
 
-@compiled()
-def _signals(
-    number: jax.Array, points: jax.Array, components: _Components
-) -> tuple[jax.Array, jax.Array]:
-    landmarks, rate, means, directions, singular = components
-    rows = number * _ROWS_AT_ONCE + jnp.arange(min(_ROWS_AT_ONCE, len(points)))
-    coordinates = (_gaussian(points[rows], landmarks, rate) - means) @ directions
-    return rows, half_whitened(unit_rows(coordinates), singular)
+def _components(points: jax.Array, rate: jax.Array | None, rows: jax.Array) -> jax.Array:
+    """Principal components of the Gaussian kernel, from its values at some landmarks."""
+    landmarks, used = spread(rows, C.LANDMARKS, min(C.LANDMARKS, len(rows)))
+    landmarks, shares = points[landmarks], used.astype(points.dtype) / safe_divisor(used.sum())
+    if rate is None:
+        rate = 0.5 / safe_divisor(shares @ jnp.sum((landmarks - shares @ landmarks) ** 2, axis=1))
 
+    def gaussian(block: jax.Array) -> jax.Array:
+        return jnp.exp(-rate * by_products(block, landmarks)[0].clip(0))
 
-@compiled()
-def _links(local: Neighbors) -> tuple[jax.Array, jax.Array]:
-    return links(-local.distances, local.indices, jnp.isfinite(local.distances))
+    gram = gaussian(landmarks)
+    vectors, singular = eigenpairs(standardized(Stored(gram), shares)[0])
+    vectors, singular = vectors[:, : C.COMPONENTS], singular[: C.COMPONENTS]
+    directions = jnp.where(singular > _NULL * singular[0], vectors / safe_divisor(singular), 0)
+
+    def signals(block: jax.Array) -> jax.Array:
+        coordinates = (gaussian(points[block]) - shares @ gram) @ directions
+        return half_whitened(unit_rows(coordinates), singular)
+
+    return in_blocks(signals, len(points), 8 * len(landmarks))
 
 
 @compiled()
 def _diffuse(state: _Diffusion, neighbors: jax.Array, shares: jax.Array) -> _Diffusion:
     return _Diffusion(averaged(state.signals, neighbors, shares), state.steps - 1)
-
-
-@compiled()
-def _unit(signals: jax.Array) -> jax.Array:
-    return unit_rows(signals)

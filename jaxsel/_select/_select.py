@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._constraints import Constraints
 from .._core.inputs import Importance
-from .._core.operators import Stored, as_kernel, reserve_square, squared_distances
+from .._core.operators import Stored, reserve_square, squared_distances
 from .._core.results import Selection
-from .._graph import narrowed, one_call, takes_graph
-from .._optim import Coverage, GreedyInfo, check_gains, plan_for
+from .._optim import Coverage, GreedyInfo, check_gains
 from ..extend import Operator, Picks, Pool, greedy, selector
-from ..kernels import Gaussian, Graph
+from ..kernels import Gaussian
 from ._constants import ANGLE_SHARE, EXACT_ROWS, EXACT_WORK
 from ._diffusion import diffused
 from ._geometry import separations
@@ -65,18 +65,19 @@ def select(
     >>> jaxsel.select([[0], [1], [2], [10], [11], [12], [11.5], [10.5]], 2).indices.tolist()
     [4, 1]
     """
-    options = {"key": key, "labeled": labeled, "valid": valid, "importance": importance}
-    options["constraints"] = constraints
-    if target is not None:
-        return serve(as_kernel(data, Gaussian), k, target, **options)
-    if isinstance(data, Graph):
-        return select_on_given_graph(data, k, **options)
-    if takes_graph(data, k, exact, rank, _exact_is_quick):
-        with one_call():
-            return select_on_graph(as_kernel(narrowed(data, valid), Gaussian), k, **options)
-    kernel = as_kernel(data, Gaussian)
-    plan = plan_for(kernel.size, k, exact, rank)
-    return _select.run(kernel, k, plan, **options)
+    return choose(
+        _PATHS,
+        data,
+        k,
+        key=key,
+        labeled=labeled,
+        valid=valid,
+        exact=exact,
+        rank=rank,
+        target=target,
+        importance=importance,
+        constraints=constraints,
+    )
 
 
 def _exact_is_quick(size: int, k: int) -> bool:
@@ -110,3 +111,13 @@ def _select(kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | Non
         jnp.where(pool.labeled.any() | (indices[0] >= kernel.size), 0, weights.sum())
     )
     return Picks(indices, GreedyInfo(gains), check_gains(gains), informative=gains != 0)
+
+
+_PATHS = Paths(
+    _select.method,
+    Gaussian,
+    _exact_is_quick,
+    graph=select_on_graph,
+    given_graph=select_on_given_graph,
+    targeted=serve,
+)

@@ -1,20 +1,19 @@
 """`select` for a target: its rows' nearest candidates, without near-copies, as evenly as can be."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from .._calls import count_rows
+from .._calls import staged
 from .._constraints import Constraints, as_mask
-from .._core.compilation import coarse_slots, fine_slots, largest
-from .._core.inputs import Count, Importance, as_count, is_bcoo
+from .._core.compilation import coarse_slots, compiled, fine_slots, largest
+from .._core.inputs import Importance, is_bcoo
 from .._core.numerics import safe_divisor
-from .._core.operators import Kernel
-from .._core.results import Selection
-from .._optim import GreedyInfo, Shortlists, add_center, shortlists, target_weights
-from ..extend import Objective, Operator, Picks, Pool, greedy, selector
+from .._neighbors import Tile, TopRows, members_of, scan, target_weights, top_rows
+from .._optim import add_center
+from ..extend import Objective, Operator, Picks, Pool, greedy
 from ._constants import (
     CONTRAST_POWER,
     COPY_DISTANCE,
@@ -28,15 +27,6 @@ _LABELED_AT_ONCE = 64
 _MOST_ENTRIES = 2**21  # unless k needs more
 
 
-def serve(kernel: Kernel, k: int, target: Any, **keywords: Any) -> Selection[GreedyInfo]:
-    slots, targets = coarse_slots(max(as_count(k, "k", None), 1)), fine_slots(count_rows(target))
-    # Enough for each target's share of the picks, or for a pick to be on many targets' lists.
-    shared = min(2 ** kernel.size.bit_length() // slots, _MOST_ENTRIES // targets)
-    shared = shared if targets > slots else 0
-    listed = max(_FEWEST_LISTED, math.ceil(LISTED_FOR_EACH_PICK * slots / targets), shared)
-    return _serve.run(kernel, k, None, target, listed=listed, **keywords)
-
-
 class _State(NamedTuple):
     served: jax.Array  # for each target, the sum of what the picks were worth to it
     nearest: jax.Array  # each listed row's squared distance from the nearest chosen one
@@ -45,7 +35,7 @@ class _State(NamedTuple):
 class _Service(Objective):
     """Σ_t weight_t log(1 + served_t), so that a target is served again and again, ever less."""
 
-    lists: Shortlists
+    lists: TopRows
     weights: jax.Array
     worth: jax.Array  # of each listed row to its target, at most 1
     to_labeled: jax.Array
@@ -78,7 +68,7 @@ class _Service(Objective):
         return self.worth * jnp.where(nearest > reach, 1, nearest / safe_divisor(reach))
 
 
-def _contrasts(lists: Shortlists, to_labeled: jax.Array, targets: jax.Array) -> jax.Array:
+def _contrasts(lists: TopRows, to_labeled: jax.Array, targets: jax.Array) -> jax.Array:
     """How much nearer each listed row is to its target than to the labelled rows, as a worth."""
     listed = lists.scores > -jnp.inf
     distances = jnp.where(listed, -lists.scores, 0)
@@ -90,32 +80,41 @@ def _contrasts(lists: Shortlists, to_labeled: jax.Array, targets: jax.Array) -> 
     return (contrasts / safe_divisor(contrasts.max(axis=1, keepdims=True))) ** CONTRAST_POWER
 
 
-@selector(cost=1, slots=True, importance=Importance(), constraints=Constraints(), listed=Count())
+@staged(importance=Importance(), constraints=Constraints())
+def serve(kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None) -> Picks:
+    slots, targets = coarse_slots(k), fine_slots(len(pool.targets))
+    # Enough for each target's share of the picks, or for a pick to be on many targets' lists.
+    shared = min(2 ** (kernel.size - 1).bit_length() // slots, _MOST_ENTRIES // targets)
+    shared = shared if targets > slots else 0
+    listed = max(_FEWEST_LISTED, math.ceil(LISTED_FOR_EACH_PICK * slots / targets), shared)
+    lists = top_rows(kernel, pool.targets, pool.candidates, listed, by_distance=True)
+    return _serve(kernel, pool, k, importance, lists)
+
+
+@compiled("k", quick=True)
 def _serve(
-    kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None, listed: int
+    kernel: Operator, pool: Pool, k: int, importance: jax.Array | None, lists: TopRows
 ) -> Picks:
-    lists = shortlists(kernel, pool, pool.candidates, listed, by_distance=True)
-    size, to_labeled = kernel.size, _distances_to(kernel, pool.labeled)
-    rows, among = jnp.arange(size), kernel
+    size, rows, among = kernel.size, jnp.arange(kernel.size), kernel
     # The kernel among some sparse rows is dense, and a pass over all of them is cheap.
     if 2 * lists.rows.size < size and not any(map(is_bcoo, jax.tree.leaves(kernel, is_bcoo))):
         rows = largest(as_mask(lists.rows.ravel(), size).astype(kernel.dtype), lists.rows.size)
         among = kernel.take(rows)
     places = jnp.full(size, len(rows)).at[rows].set(jnp.arange(len(rows)))
-    weights, worth = (
+    weights, to_labeled = (
         target_weights(pool, importance, kernel.dtype),
-        _contrasts(lists, to_labeled, pool.targets),
+        _distances_to(kernel, pool.labeled),
     )
+    worth = _contrasts(lists, to_labeled, pool.targets)
     return greedy(_Service(lists, weights, worth, to_labeled[rows], among, places), kernel, pool, k)
 
 
 def _distances_to(kernel: Operator, labeled: jax.Array) -> jax.Array:
     """Each row's squared distance from the nearest labelled one."""
-    rows, count = jnp.flatnonzero(labeled, size=kernel.size), labeled.sum()
 
-    def add(block: jax.Array, nearest: jax.Array) -> jax.Array:
-        places = jnp.minimum(block * _LABELED_AT_ONCE + jnp.arange(_LABELED_AT_ONCE), count - 1)
-        return jnp.minimum(nearest, kernel.distances(rows[places]).min(axis=1))
+    def nearer(nearest: jax.Array, tile: Tile) -> jax.Array:
+        return jnp.minimum(nearest, tile.values.min(axis=0))
 
-    far = jnp.full(kernel.size, jnp.inf, kernel.dtype)
-    return jax.lax.fori_loop(0, -(-count // _LABELED_AT_ONCE), add, far)
+    far, stretch = jnp.full(kernel.size, jnp.inf, kernel.dtype), (0, labeled.sum())
+    rows = members_of(labeled)
+    return scan(lambda x: kernel.distances(x).T, nearer, far, rows, stretch, _LABELED_AT_ONCE)

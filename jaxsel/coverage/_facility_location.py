@@ -6,16 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._constraints import Constraints
 from .._core.inputs import Importance
-from .._core.operators import Stored, as_kernel, reserve_square
+from .._core.operators import Stored, reserve_square
 from .._core.results import Selection
-from .._graph import MOST_WORKING_SET_PICKS, narrowed, one_call, takes_graph
-from .._optim import EXACT_UP_TO, Coverage, GreedyInfo, plan_for
+from .._optim import Coverage, GreedyInfo
 from ..extend import Operator, Picks, Pool, greedy, selector
-from ..kernels import Cosine, Gaussian, Graph, Kernel
+from ..kernels import Gaussian
 from ._sparse_location import on_given_graph, on_most_similar, on_nearest
-from ._target import cover_target
+from ._target import EXACT_PAIRS, cover_target
 
 
 def facility_location(
@@ -57,26 +57,19 @@ def facility_location(
     >>> jaxsel.facility_location([[0], [1], [2], [9]], 2).indices.tolist()
     [1, 3]
     """
-    options = {"key": key, "labeled": labeled, "valid": valid, "importance": importance}
-    options["constraints"] = constraints
-    if target is not None:
-        return cover_target(as_kernel(data, Gaussian), k, target, exact, **options)
-    if isinstance(data, Graph):
-        sequential = plan_for(data.size, k, exact, rank) is None
-        return on_given_graph(data, k, sequential=sequential, **options)
-    by_distance = isinstance(data, Gaussian | Cosine) or not isinstance(data, Kernel)
-
-    def is_quick(size: int, k: int) -> bool:
-        """Without distances the graph takes time n², so the working set does what it can."""
-        return size <= EXACT_UP_TO or (not by_distance and k <= MOST_WORKING_SET_PICKS)
-
-    if takes_graph(data, k, exact, rank, is_quick):
-        with one_call():
-            kernel = as_kernel(narrowed(data, valid), Gaussian)
-            return (on_nearest if by_distance else on_most_similar)(kernel, k, **options)
-    kernel = as_kernel(data, Gaussian)
-    plan = plan_for(kernel.size, k, exact, rank)
-    return _facility_location.run(kernel, k, plan, **options)
+    return choose(
+        _PATHS,
+        data,
+        k,
+        key=key,
+        labeled=labeled,
+        valid=valid,
+        exact=exact,
+        rank=rank,
+        target=target,
+        importance=importance,
+        constraints=constraints,
+    )
 
 
 @selector(slots=True, importance=Importance(), constraints=Constraints())
@@ -93,3 +86,15 @@ def _facility_location(
         jnp.where(pool.labeled.any(), 0, (floor + shift) * weights.sum())
     )
     return replace(picks, info=GreedyInfo(gains))
+
+
+_PATHS = Paths(
+    _facility_location.method,
+    Gaussian,
+    graph=on_nearest,
+    needs_metric=True,
+    many=on_most_similar,
+    given_graph=on_given_graph,
+    targeted=cover_target,
+    exact_pairs=EXACT_PAIRS,
+)

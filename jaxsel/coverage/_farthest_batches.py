@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._calls import sliced_selector
+from .._calls import staged
 from .._core.compilation import compiled, entry, largest
-from .._graph import Array, fetch, repeat
+from .._neighbors import repeat
 from .._optim import GreedyInfo, check_gains
 from ..extend import Operator, Picks, Pool
 from ._mean import from_mean
@@ -16,21 +16,25 @@ _BATCH = 64  # columns of the kernel in one pass
 
 
 class _Traversal(NamedTuple):
-    nearest: Array  # each row's squared distance from the chosen ones
-    available: Array
-    picks: Array
-    gains: Array
-    wanted: Array
+    nearest: jax.Array  # each row's squared distance from the chosen ones
+    available: jax.Array
+    picks: jax.Array
+    gains: jax.Array
+    wanted: jax.Array
 
 
-@sliced_selector()
-def in_batches(kernel: Operator, pool: Pool, k: int, *, key: jax.Array) -> Picks:
+@staged()
+def in_batches(kernel: Operator, pool: Pool, k: int) -> Picks:
     """The picks of the sequential method, apart from ties."""
     start, centers = _start(kernel, pool, k)
     state = start.nearest, centers
     nearest, _ = repeat(_absorb, lambda x: x[1].sum(), state, kernel, title="Labelled rows")
     end = repeat(_round, lambda x: x.wanted, start._replace(nearest=nearest), kernel, title="Picks")
-    picks, gains = fetch((end.picks, end.gains))
+    return _as_picks(end.picks, end.gains)
+
+
+@compiled()
+def _as_picks(picks: jax.Array, gains: jax.Array) -> Picks:
     return Picks(picks, GreedyInfo(gains), check_gains(gains), informative=gains > 0)
 
 

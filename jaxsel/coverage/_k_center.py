@@ -1,18 +1,15 @@
 """Farthest-first traversal."""
 
-import math
 from functools import partial
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._constraints import Constraints
-from .._core.inputs import as_count
-from .._core.operators import as_kernel
 from .._core.results import Selection
-from .._graph import MOST_WORKING_SET_PICKS
-from .._optim import GreedyInfo, add_center, plan_for
+from .._optim import GreedyInfo, add_center
 from ..extend import Objective, Operator, Picks, Pool, greedy, per_row, selector
 from ..kernels import Linear
 from ._farthest_batches import in_batches
@@ -53,12 +50,16 @@ def k_center(
     >>> jaxsel.k_center([[0], [1], [3], [9]], 3).indices.tolist()
     [2, 3, 0]
     """
-    kernel = as_kernel(data, partial(Linear, center=True))
-    plan = plan_for(kernel.size, k, exact, rank, exact_up_to=math.inf)
-    if constraints is None and rank is None and as_count(k, "k", None) > MOST_WORKING_SET_PICKS:
-        return in_batches(kernel, k, key=key, labeled=labeled, valid=valid)
-    return _k_center.run(
-        kernel, k, plan, key=key, labeled=labeled, valid=valid, constraints=constraints
+    return choose(
+        _PATHS,
+        data,
+        k,
+        key=key,
+        labeled=labeled,
+        valid=valid,
+        exact=exact,
+        rank=rank,
+        constraints=constraints,
     )
 
 
@@ -84,3 +85,12 @@ class _Farthest(Objective):
 @selector(cost=1, slots=True, constraints=Constraints())
 def _k_center(kernel: Operator, pool: Pool, k: int) -> Picks:
     return greedy(_Farthest(from_mean(kernel, pool)), kernel, pool, k)
+
+
+_PATHS = Paths(
+    _k_center.method,
+    partial(Linear, center=True),
+    lambda size, k: True,
+    many=in_batches,
+    many_is_exact=True,
+)

@@ -2,21 +2,19 @@
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._core.compilation import fine_slots, reserve
-from .._core.inputs import as_count
 from .._core.numerics import safe_divisor, uniforms_at
 from .._core.results import Selection
-from .._core.status import check_solver
-from .._graph import narrowed, rows_in
 from .._optim import distances_to, greedy_steps, seed_centers
 from ..extend import Operator, Picks, Pool, selector
-from ..kernels import Linear, feature_kernel
-from ._lloyd import KEYWORDS, KmeansInfo, kmeans_in_cells
+from ..kernels import Linear, refuse_matrices
+from ._lloyd import KEYWORDS, Clustering, KmeansInfo, conclude, kmeans_in_cells, lloyd
 
 _MOST_TRIALS = 32
 # Beyond both of these, rows find their centres by a search in cells, not by an n × k table.
@@ -54,30 +52,14 @@ def kmeans(
     >>> jaxsel.kmeans([[0], [1], [2], [9]], 2).indices.tolist()
     [1, 3]
     """
-    size = rows_in(data)
-    many = as_count(k, "k", None) > _MOST_DENSE_CENTERS and size * k > _MOST_DENSE_ENTRIES
-    data = narrowed(data, valid) if many else data
-    kernel = feature_kernel(data, partial(Linear, center=True), "kmeans")
+    refuse_matrices(data, "kmeans")
     key = jax.random.key(0) if key is None else key
-    return (kmeans_in_cells if many else _kmeans)(
-        kernel,
-        k,
-        key=key,
-        labeled=labeled,
-        valid=valid,
-        importance=importance,
-        tol=tol,
-        max_steps=max_steps,
-    )
+    options = {"importance": importance, "tol": tol, "max_steps": max_steps}
+    return choose(_PATHS, data, k, key=key, labeled=labeled, valid=valid, **options)
 
 
-class _Clustering(NamedTuple):
-    members: jax.Array  # (n, k): each centre as an average of items
-    distances: jax.Array  # (n, k), squared
-    clusters: jax.Array
-    inertia: jax.Array
-    progress: jax.Array
-    steps: jax.Array
+def _is_quick(size: int, k: int) -> bool:
+    return k <= _MOST_DENSE_CENTERS or size * k <= _MOST_DENSE_ENTRIES
 
 
 @selector(cost=1, slots=fine_slots, **KEYWORDS)
@@ -97,40 +79,31 @@ def _kmeans(
     seeds, _ = seed_centers(kernel, pool, to_labeled, weights, weights, _quantiles(key, pool.k, k))
     used = jnp.arange(k) < pool.k
 
-    def assign(members: jax.Array, before: jax.Array, steps: jax.Array) -> _Clustering:
+    def assign(members: jax.Array, before: jax.Array, steps: jax.Array) -> Clustering:
         distances = jnp.where(used, kernel.distances_to_means(members), jnp.inf)
         nearest = distances.min(axis=1)
         clusters = jnp.where(pool.valid & (nearest < to_labeled), distances.argmin(axis=1), k)
         inertia = weights @ jnp.minimum(nearest, to_labeled)
-        return _Clustering(members, distances, clusters, inertia, before - inertia, steps)
+        return Clustering(members, clusters, distances, inertia, before - inertia, steps)
 
-    def lloyd(state: _Clustering) -> _Clustering:
+    def step(state: Clustering) -> Clustering:
+        """A centre is an average of items, which has a meaning for any kernel."""
         members = weights[:, None] * (state.clusters[:, None] == jnp.arange(k))
         masses = members.sum(axis=0)
-        members = jnp.where(masses > 0, members / safe_divisor(masses), state.members)
+        members = jnp.where(masses > 0, members / safe_divisor(masses), state.centers)
         return assign(members, state.inertia, state.steps + 1)
 
-    def unfinished(state: _Clustering) -> jax.Array:
-        return state.progress > tol * state.inertia
-
     start = jax.nn.one_hot(seeds, kernel.size, dtype=kernel.dtype, axis=0)
-    end = jax.lax.while_loop(
-        lambda state: unfinished(state) & (state.steps < max_steps),
-        lloyd,
-        assign(start, jnp.full_like(tol, jnp.inf), jnp.int32(0)),
-    )
+    end = lloyd(step, assign(start, jnp.full_like(tol, jnp.inf), jnp.int32(0)), tol, max_steps)
 
-    masses = jax.ops.segment_sum(weights, end.clusters, k)
-    order = jnp.argsort(-masses)
-    # The two items of a pair are equally near their centre; the offset lets that show as a tie.
-    distances = end.distances.T[order]
-    offset = jnp.minimum(kernel.diagonal()[seeds[order]] / 10, 10 * distances.min(axis=1))
-    closeness = -(distances + offset[:, None])
-    indices, _ = greedy_steps(lambda slot: closeness[slot], lambda slot, _: slot + 1, 0, pool, k)
-    slots = jnp.append(jnp.argsort(order), pool.k).astype(jnp.int32)
-    outcome = check_solver(end.inertia, ~unfinished(end), end.steps, max_steps, "Rescale the data")
-    info = KmeansInfo(slots[end.clusters], end.inertia, end.steps)
-    return Picks(indices, info, outcome, informative=masses[order] > 0)
+    def nearest_items(order: jax.Array) -> jax.Array:
+        # The two items of a pair are equally near their centre; the offset shows that as a tie.
+        distances = end.distances.T[order]
+        offset = jnp.minimum(kernel.diagonal()[seeds[order]] / 10, 10 * distances.min(axis=1))
+        closeness = -(distances + offset[:, None])
+        return greedy_steps(lambda slot: closeness[slot], lambda slot, _: slot + 1, 0, pool, k)[0]
+
+    return conclude(end, nearest_items, pool, weights, k, tol, max_steps)
 
 
 def _quantiles(key: jax.Array, k: jax.Array, slots: int) -> jax.Array:
@@ -139,3 +112,7 @@ def _quantiles(key: jax.Array, k: jax.Array, slots: int) -> jax.Array:
     trials = jnp.where(trials <= 1 + jnp.log(k), trials, 0)
     # In float32 always, so that x64 does not change the start.
     return uniforms_at(key, _MOST_TRIALS * jnp.arange(slots)[:, None] + trials)
+
+
+# Every row gets a cluster, so there is no working set.
+_PATHS = Paths(_kmeans.method, partial(Linear, center=True), _is_quick, 0, graph=kmeans_in_cells)

@@ -1,33 +1,18 @@
-"""Lloyd's method with many centres, in time and memory linear in n."""
+"""Lloyd's method, and its form for many centres, in time and memory linear in n."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from .._calls import sliced_selector
+from .._calls import staged
 from .._core.compilation import compiled
 from .._core.inputs import Count, Importance
 from .._core.records import slot_per_row
 from .._core.status import check_solver
-from .._graph import (
-    HASTY,
-    Array,
-    Edges,
-    Neighbors,
-    Sample,
-    at_least_typical,
-    cover,
-    fetch,
-    move_centers,
-    nearest,
-    neighborhoods,
-    numpy_for,
-    points_of,
-    repeat,
-    take,
-)
+from .._graph import ROUGH, WIDTH, Edges, Neighborhoods, at_least_typical, cover, neighborhoods
+from .._neighbors import bind_features, move_centers, nearest, points_of, repeat
 from ..extend import Operator, Picks, Pool, Real, record
 
 KEYWORDS: dict[str, Any] = {
@@ -53,58 +38,83 @@ class KmeansInfo:
     steps: jax.Array
 
 
-class _Clustering(NamedTuple):
-    centers: Array
-    clusters: Array
-    distances: Array  # squared, to each row's own centre
-    inertia: Array
-    progress: Array
-    steps: Array
+class Clustering(NamedTuple):
+    centers: jax.Array
+    clusters: jax.Array
+    distances: jax.Array  # squared: from each row to every centre, or to its own
+    inertia: jax.Array
+    progress: jax.Array
+    steps: jax.Array
 
 
-@sliced_selector(**KEYWORDS)
+def lloyd(
+    step: Callable[[Clustering], Clustering], start: Clustering, tol: jax.Array, max_steps: int
+) -> Clustering:
+    """Take steps for as long as each removes over `tol` of the inertia."""
+
+    def left(state: Clustering) -> jax.Array:
+        return (state.progress > tol * state.inertia) * (max_steps - state.steps)
+
+    return repeat(step, left, start, title="Lloyd's rounds")
+
+
+def conclude(
+    end: Clustering,
+    pick: Callable[[jax.Array], jax.Array],
+    pool: Pool,
+    weights: jax.Array,
+    k: int,
+    tol: jax.Array,
+    max_steps: int,
+) -> Picks:
+    """`pick(clusters)` gives an item for each, and is handed the heaviest first."""
+    masses = jax.ops.segment_sum(weights, end.clusters, k)
+    order = jnp.argsort(-masses)
+    slots = jnp.append(jnp.argsort(order), pool.k).astype(jnp.int32)
+    converged = ~(end.progress > tol * end.inertia)
+    outcome = check_solver(end.inertia, converged, end.steps, max_steps, "Rescale the data")
+    info = KmeansInfo(slots[end.clusters], end.inertia, end.steps)
+    return Picks(pick(order), info, outcome, informative=masses[order] > 0)
+
+
+@staged(bind_features, **KEYWORDS)
 def kmeans_in_cells(
     kernel: Operator,
     pool: Pool,
     k: int,
     *,
     key: jax.Array,
-    importance: Array | None,
-    tol: Array,
+    importance: jax.Array | None,
+    tol: jax.Array,
     max_steps: int,
 ) -> Picks:
     """It starts from a greedy cover of the graph, and each cluster gives its most central row."""
-    xp, active, size = numpy_for(kernel, pool), pool.active, len(pool.valid)
-    points = points_of(kernel, active, gaussian=False)
-    weights = active.astype(points.dtype) * (1 if importance is None else importance)
-    graph = neighborhoods(Sample(points, pool, weights, None), key)
-    seeds = cover(_savings(graph.serving, graph.reach, weights), pool, graph.priority, k, HASTY)
-    to_labeled, used = graph.to_labeled, xp.arange(k) < pool.k
+    points, active, used = points_of(kernel)[0], pool.active, jnp.arange(k) < pool.k
+    graph = neighborhoods(points, pool, importance, key)
+    seeds = cover(_savings(graph), pool, graph.priority, k, ROUGH)
     del graph
+    weights = active.astype(points.dtype) * (1 if importance is None else importance)
+    asking = active & pool.labeled.any()
+    to_labeled = nearest(points, points, WIDTH, asking, pool.labeled).distances[:, 0]
 
-    def assign(centers: Array, before: _Clustering) -> _Clustering:
-        found = nearest(points, centers, 1, pool.candidates, used).indices[:, 0]
-        return fetch(_assign(points, weights, centers, found, to_labeled, before))
+    def assign(centers: jax.Array, before: Clustering) -> Clustering:
+        found = nearest(points, centers, 1, pool.candidates, used).indices
+        return _assign(points, weights, centers, found, to_labeled, before)
 
-    def lloyd(state: _Clustering) -> _Clustering:
-        return assign(fetch(move_centers(points, weights, state.clusters, state.centers)), state)
+    def step(state: Clustering) -> Clustering:
+        return assign(move_centers(points, weights, state.clusters[:, None], state.centers), state)
 
-    def left(state: _Clustering) -> Array:
-        return (state.progress > tol * state.inertia) * (max_steps - state.steps)
-
-    centers, unknown = fetch(take(points, seeds)), xp.asarray(np.inf, points.dtype)
-    start = _Clustering(
-        centers, xp.full(size, k, np.int32), weights, unknown, unknown, np.int32(-1)
-    )
-    end = repeat(lloyd, left, assign(centers, start), title="Lloyd's rounds")
+    unknown, none = jnp.array(jnp.inf, points.dtype), jnp.full(len(points), k, jnp.int32)
+    start = Clustering(points[seeds], none, weights, unknown, unknown, jnp.int32(-1))
+    end = lloyd(step, assign(start.centers, start), tol, max_steps)
     return _conclude(end, pool, weights, tol, max_steps)
 
 
 @compiled()
-def _savings(serving: Neighbors, reach: jax.Array, weights: jax.Array) -> Edges:
+def _savings(graph: Neighborhoods) -> Edges:
     """The inertia that a centre on each candidate would save."""
-    saved = jnp.maximum(at_least_typical(reach, weights, 1)[:, None] - serving.distances, 0)
-    return Edges(serving.indices, weights[:, None] * saved)
+    saved = at_least_typical(graph.reach, graph.weights, 1)[:, None] - graph.serving.distances
+    return Edges(graph.serving.indices, graph.weights[:, None] * saved.clip(0))
 
 
 @compiled()
@@ -114,10 +124,10 @@ def _assign(
     centers: jax.Array,
     found: jax.Array,
     to_labeled: jax.Array,
-    before: _Clustering,
-) -> _Clustering:
+    before: Clustering,
+) -> Clustering:
     """The search may miss a row's own centre, so a row moves only to a nearer one."""
-    k = len(centers)
+    k, found = len(centers), found[:, 0]
     old, new = (
         jnp.where(homes < k, jnp.sum((points - centers[homes]) ** 2, axis=1), jnp.inf)
         for homes in (before.clusters, found)
@@ -125,14 +135,13 @@ def _assign(
     distances = jnp.minimum(jnp.minimum(old, new), to_labeled)
     clusters = jnp.where(distances < to_labeled, jnp.where(new < old, found, before.clusters), k)
     inertia = weights @ jnp.where(weights > 0, distances, 0)
-    return _Clustering(
-        centers, clusters, distances, inertia, before.inertia - inertia, before.steps + 1
-    )
+    progress = before.inertia - inertia
+    return Clustering(centers, clusters, distances, inertia, progress, before.steps + 1)
 
 
 @compiled("max_steps")
 def _conclude(
-    end: _Clustering, pool: Pool, weights: jax.Array, tol: jax.Array, max_steps: int
+    end: Clustering, pool: Pool, weights: jax.Array, tol: jax.Array, max_steps: int
 ) -> Picks:
     k, size = len(end.centers), len(weights)
     least = jax.ops.segment_min(end.distances, end.clusters, k)
@@ -143,10 +152,4 @@ def _conclude(
     worst = jnp.argsort(jnp.where(spare, -end.distances, jnp.inf))
     empty = (picks == size) & (jnp.arange(k) < pool.k)
     picks = jnp.where(empty, worst[jnp.cumsum(empty) - 1], picks)
-    masses = jax.ops.segment_sum(weights, end.clusters, k)
-    order = jnp.argsort(-masses)
-    slots = jnp.append(jnp.argsort(order), pool.k).astype(jnp.int32)
-    converged = end.progress <= tol * end.inertia
-    outcome = check_solver(end.inertia, converged, end.steps, max_steps, "Rescale the data")
-    info = KmeansInfo(slots[end.clusters], end.inertia, end.steps)
-    return Picks(picks[order], info, outcome, approximate=True, informative=masses[order] > 0)
+    return conclude(end, lambda order: picks[order], pool, weights, k, tol, max_steps)

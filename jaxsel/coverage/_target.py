@@ -7,39 +7,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._calls import count_rows
+from .._calls import staged
 from .._constraints import Constraints
-from .._core.compilation import coarse_slots, fine_slots, reserve
-from .._core.inputs import Count, Importance, as_count
-from .._core.operators import Kernel
-from .._core.results import Selection
-from .._optim import EXACT, GreedyInfo, Shortlists, shortlists, target_weights
-from ..extend import Objective, Operator, Picks, Pool, greedy, selector
+from .._core.compilation import coarse_slots, compiled, fine_slots, reserve
+from .._core.inputs import Importance, Switch
+from .._neighbors import TopRows, target_weights, top_rows
+from .._optim import GreedyInfo
+from ..extend import Objective, Operator, Picks, Pool, greedy
 
-_EXACT_ENTRIES = 2**21  # candidates times targets
+EXACT_PAIRS = 2**21  # candidates times targets
 _FEWEST_LISTED = 32
 _LISTED_FOR_EACH_PICK = 4
-
-
-def cover_target(
-    kernel: Kernel, k: int, target: Any, exact: Any, **keywords: Any
-) -> Selection[GreedyInfo]:
-    exact, targets, listed = EXACT.read(exact, "exact"), count_rows(target), None
-    if exact is False or (exact is None and kernel.size * targets > _EXACT_ENTRIES):
-        share = coarse_slots(max(as_count(k, "k", None), 1)) / fine_slots(targets)
-        listed = max(
-            _EXACT_ENTRIES // fine_slots(targets),
-            math.ceil(_LISTED_FOR_EACH_PICK * share),
-            _FEWEST_LISTED,
-        )
-        listed = listed if listed < kernel.size else None
-    return _cover_target.run(kernel, k, None, target, listed=listed, **keywords)
 
 
 class _TargetCoverage(Objective):
     """The state is each target's similarity to its best chosen row."""
 
-    lists: Shortlists
+    lists: TopRows
     weights: jax.Array
     floor: jax.Array  # where each target starts: from the labelled rows, or below its whole list
 
@@ -61,19 +45,29 @@ class _TargetCoverage(Objective):
         return self.lists.turns(self.weights > 0, kernel.size)
 
 
-@selector(cost=1, slots=True, importance=Importance(), constraints=Constraints(), listed=Count())
-def _cover_target(
-    kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None, listed: int | None
+@staged(importance=Importance(), constraints=Constraints(), exact=Switch())
+def cover_target(
+    kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None, exact: bool
 ) -> Picks:
-    shape = len(pool.targets), listed or kernel.size
-    reserve(
-        6, shape, kernel.dtype, "Covering the target", "Pass exact=False, or fewer target rows."
+    targets = fine_slots(len(pool.targets))
+    shared = math.ceil(_LISTED_FOR_EACH_PICK * coarse_slots(k) / targets)
+    listed = kernel.size if exact else max(EXACT_PAIRS // targets, shared, _FEWEST_LISTED)
+    way_out = "Pass exact=False, or fewer target rows."
+    reserve(6, (len(pool.targets), listed), kernel.dtype, "Covering the target", way_out)
+    lists = top_rows(kernel, pool.targets, pool.candidates, listed)
+    return _cover(
+        kernel, pool, k, importance, lists, top_rows(kernel, pool.targets, pool.labeled, 1)
     )
-    lists = shortlists(kernel, pool, pool.candidates, shape[1], by_distance=False)
+
+
+@compiled("k", quick=True)
+def _cover(
+    kernel: Operator, pool: Pool, k: int, importance: Any, lists: TopRows, to_labeled: TopRows
+) -> Picks:
     weights = target_weights(pool, importance, kernel.dtype)
     lowest = jnp.where(lists.scores > -jnp.inf, lists.scores, jnp.inf).min(axis=1)
     lowest = jnp.where(jnp.isfinite(lowest), lowest, 0)
-    labeled = shortlists(kernel, pool, pool.labeled, 1, by_distance=False).scores[:, 0]
+    labeled = to_labeled.scores[:, 0]
     floor = jnp.maximum(labeled, lowest)
     picks = greedy(_TargetCoverage(lists, weights, floor), kernel, pool, k)
     # The first pick also gains what lies below every candidate.
@@ -87,6 +81,5 @@ def _cover_target(
     return replace(
         picks,
         info=GreedyInfo(gains),
-        approximate=listed is not None,
         informative=(picks.info.gains > 0) | in_turn,
     )

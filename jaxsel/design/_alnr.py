@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from .._calls import truncation
 from .._core.inputs import Count, Switch
 from .._core.numerics import safe_divisor
 from .._core.operators import reserve_square, squared_distances
 from .._core.results import Selection
 from .._core.status import check_solver
 from ..extend import Operator, Picks, Pool, Real, per_row, record, selector
-from ._problem import DESIGN, Problem, design_kernel, make_problem, truncation
+from ._problem import DESIGN, Problem, design_kernel, make_problem
 from ._readout import read_out, shortened
 
 _CHECK_EVERY = 10  # steps between duality gaps, which cost about as much as a step
@@ -84,7 +85,7 @@ def alnr(
         refine=refine,
         tol=tol,
         max_steps=max_steps,
-        **truncation(kernel, exact, rank),
+        **truncation(kernel.size, exact, rank),
     )
 
 

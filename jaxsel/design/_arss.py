@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
+from .._calls import truncation
 from .._core.compilation import reserve
 from .._core.inputs import Count, Switch
 from .._core.numerics import in_blocks, safe_divisor
@@ -13,7 +14,7 @@ from .._core.results import Selection
 from .._core.status import SelectionError, check_solver
 from ..extend import Operator, Picks, Pool, Real, per_row, record, selector
 from ..kernels import feature_kernel
-from ._problem import DESIGN, Problem, default_kernel, make_problem, truncation
+from ._problem import DESIGN, Problem, default_kernel, make_problem
 from ._readout import read_out, shortened
 
 _DEFAULT_POWER = 0.5
@@ -88,7 +89,7 @@ def arss(
         refine=refine,
         tol=tol,
         max_steps=max_steps,
-        **truncation(kernel, exact, rank),
+        **truncation(kernel.size, exact, rank),
     )
 
 

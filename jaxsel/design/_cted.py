@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._core.inputs import Count, Switch
 from .._core.numerics import rescale
 from .._core.results import Selection
@@ -16,10 +17,8 @@ from ._problem import (
     DESIGN,
     REMEDY,
     Problem,
-    design_kernel,
-    design_plan,
+    default_kernel,
     make_problem,
-    truncation,
 )
 from ._readout import read_out
 
@@ -85,20 +84,19 @@ def cted(
     >>> sorted(index // 3 for index in jaxsel.cted(two_triples, 2).indices.tolist())
     [0, 1]
     """
-    kernel = design_kernel(data)
-    plan = design_plan(kernel, k, exact, rank)
-    return _cted.run(
-        kernel,
+    return choose(
+        _PATHS,
+        data,
         k,
-        plan,
         key=key,
         labeled=labeled,
         valid=valid,
+        exact=exact,
+        rank=rank,
         sparsity=sparsity,
         refine=refine,
         tol=tol,
         max_steps=max_steps,
-        **truncation(kernel, exact, rank),
     )
 
 
@@ -157,3 +155,6 @@ def convex_picks(
     )
     indices = read_out(point.x, point.worth, point.reach, pool, k, refine)
     return Picks(indices, info, diagnosis, problem.approximate)
+
+
+_PATHS = Paths(_cted.method, default_kernel, truncates=True)

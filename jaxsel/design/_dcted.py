@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._core.inputs import Count, Switch
 from .._core.numerics import safe_divisor, unit_rows
 from .._core.results import Selection
@@ -14,10 +15,8 @@ from ._problem import (
     DESIGN,
     DIVERSITY,
     REMEDY,
-    design_kernel,
-    design_plan,
+    default_kernel,
     make_problem,
-    truncation,
 )
 from ._readout import read_out
 from ._state import (
@@ -87,21 +86,20 @@ def dcted(
     >>> sorted(index // 3 for index in jaxsel.dcted(two_triples, 2).indices.tolist())
     [0, 1]
     """
-    kernel = design_kernel(data)
-    plan = design_plan(kernel, k, exact, rank)
-    return _dcted.run(
-        kernel,
+    return choose(
+        _PATHS,
+        data,
         k,
-        plan,
         key=key,
         labeled=labeled,
         valid=valid,
+        exact=exact,
+        rank=rank,
         sparsity=sparsity,
         diversity=diversity,
         refine=refine,
         tol=tol,
         max_steps=max_steps,
-        **truncation(kernel, exact, rank),
     )
 
 
@@ -167,3 +165,6 @@ def _stationarity(state: DctedState) -> jax.Array:
     scales = jnp.minimum(scale_gradient(state, reaches) / 2, ratios(state)) / jnp.sqrt(gamma)
     errors = jnp.stack([jnp.linalg.norm(turning, axis=1), jnp.abs(weights), jnp.abs(scales)])
     return jnp.where(nonzero_rows(state), errors, 0).max()
+
+
+_PATHS = Paths(_dcted.method, default_kernel, truncates=True)

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._core.inputs import Count, Switch
 from .._core.numerics import rescale, unit_rows
 from .._core.operators import Companion, Kernel
@@ -13,7 +14,7 @@ from ..extend import Operator, Picks, Pool, Real, selector
 from ._convex import MAX_STEPS, TOL, Penalty, solve
 from ._cted import CtedInfo, convex_picks
 from ._implicit import Inputs
-from ._problem import DESIGN, DIVERSITY, design_kernel, design_plan, make_problem, truncation
+from ._problem import DESIGN, DIVERSITY, default_kernel, make_problem
 
 
 def dcted_fixed(
@@ -50,22 +51,21 @@ def dcted_fixed(
     >>> bool(picked.info.objective > jaxsel.cted(points, 4).info.objective)
     True
     """
-    kernel = design_kernel(data)
-    plan = design_plan(kernel, k, exact, rank)
-    return _dcted_fixed.run(
-        kernel,
+    return choose(
+        _PATHS,
+        data,
         k,
-        plan,
         key=key,
         labeled=labeled,
         valid=valid,
+        exact=exact,
+        rank=rank,
         sparsity=sparsity,
         diversity=diversity,
         similarity=similarity,
         refine=refine,
         tol=tol,
         max_steps=max_steps,
-        **truncation(kernel, exact, rank),
     )
 
 
@@ -123,3 +123,6 @@ def _given(similarity: Operator, dtype: Any) -> Penalty:
         lambda b: similarity.matmul(b[:, None])[:, 0].astype(dtype),
         similarity.diagonal().astype(dtype),
     )
+
+
+_PATHS = Paths(_dcted_fixed.method, default_kernel, truncates=True)

@@ -5,21 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._calls import Method, compute_with
+from .._calls import EXACT, RANK, Method, compute_with
 from .._core.compilation import reserve
 from .._core.numerics import in_blocks, rescale, safe_divisor, with_fixed_signs
 from .._core.operators import Kernel, as_kernel, by_mass, densifies
 from .._core.status import Diagnosis, SelectionError, healthy
-from .._optim import (
-    EXACT,
-    EXACT_UP_TO,
-    RANK,
-    Plan,
-    check_decomposed,
-    eigenpairs,
-    leading_eigenpairs,
-    plan_for,
-)
+from .._optim import check_decomposed, eigenpairs, leading_eigenpairs
 from ..extend import Operator, Pool, Real, record, static
 from ..kernels import cosine
 
@@ -40,22 +31,6 @@ def default_kernel(features: Any) -> Kernel:
 
 def design_kernel(data: Any) -> Kernel:
     return as_kernel(data, default_kernel)
-
-
-def design_plan(kernel: Kernel, k: int, exact: Any, rank: Any) -> Plan | None:
-    """Here `rank` truncates the kernel, so by itself it does not ask for a working set."""
-    if EXACT.read(exact, "exact") is None:
-        exact = kernel.size <= EXACT_UP_TO
-    if exact:
-        return None
-    return plan_for(kernel.size, k, False, max(RANK.read(rank, "rank") or 0, _DEFAULT_RANK))
-
-
-def truncation(kernel: Kernel, exact: Any, rank: Any) -> dict[str, Any]:
-    """`exact` and `rank`, with a rank of n or more made plain, since padding would hide it."""
-    exact, rank = EXACT.read(exact, "exact"), RANK.read(rank, "rank")
-    whole = rank is not None and rank >= kernel.size and exact is not False
-    return {"exact": True, "rank": None} if whole else {"exact": exact, "rank": rank}
 
 
 @record

@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._calls import Method, compute_with
+from .._calls import Method, compute_with, truncation
 from .._core.compilation import compiled, without_derivative
 from .._core.numerics import rescale, safe_divisor, unit_rows
 from .._core.status import Diagnosis, Status, require
 from ..extend import Operator, Pool, per_row, record
 from ._convex import solve
-from ._problem import DESIGN, DIVERSITY, Problem, design_kernel, make_problem, truncation
+from ._problem import DESIGN, DIVERSITY, Problem, design_kernel, make_problem
 
 
 @record
@@ -105,7 +105,7 @@ def dcted_init(
     The state is in the paper's units, so the kernel's entries should be within 1e±8 of one.
     """
     kernel = design_kernel(data)
-    options = {"sparsity": sparsity, "diversity": diversity, **truncation(kernel, exact, rank)}
+    options = {"sparsity": sparsity, "diversity": diversity, **truncation(kernel.size, exact, rank)}
     return compute_with(_DCTED_INIT, kernel, labeled=labeled, valid=valid, **options)
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._constraints import Constraints
 from .._core.compilation import largest
 from .._core.numerics import safe_divisor
-from .._core.operators import as_kernel, by_mass, dense_factor, refuse_distances, reserve_square
+from .._core.operators import by_mass, dense_factor, refuse_distances, reserve_square
 from .._core.results import Selection
-from .._optim import plan_for
 from ..extend import (
     Objective,
     Operator,
@@ -77,16 +77,16 @@ def ted(
     >>> jaxsel.ted([[0], [1], [2], [9]], 2).indices.tolist()
     [1, 3]
     """
-    kernel = as_kernel(data, Gaussian)
-    plan = plan_for(kernel.size, k, exact, rank)
-    return _ted.run(
-        kernel,
+    return choose(
+        _PATHS,
+        data,
         k,
-        plan,
-        target,
         key=key,
         labeled=labeled,
         valid=valid,
+        exact=exact,
+        rank=rank,
+        target=target,
         constraints=constraints,
         ridge=ridge,
     )
@@ -168,3 +168,6 @@ def _ted(kernel: Operator, pool: Pool, k: int, *, ridge: jax.Array | None) -> Pi
     picks = greedy(_VarianceReduction(unit, noise * mass, rounding, basis, served), kernel, pool, k)
     # The ridge keeps every gain positive, so gains cannot say which picks were informative.
     return replace(picks, info=TedInfo(picks.info.gains * unit, noise * unit), informative=None)
+
+
+_PATHS = Paths(_ted.method, Gaussian)

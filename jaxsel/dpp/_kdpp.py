@@ -1,14 +1,13 @@
 """The k-DPP as a selector."""
 
-import math
 from typing import Any
 
 import jax
 
+from .._calls import Paths, choose
 from .._core.inputs import Switch
-from .._core.operators import as_kernel, by_mass
+from .._core.operators import by_mass
 from .._core.results import Selection
-from .._optim import plan_for
 from ..extend import Operator, Picks, Pool, selector
 from ..kernels import Gaussian
 from ._process import check_rank, tables_of
@@ -45,10 +44,16 @@ def kdpp(
     >>> 3 in jaxsel.kdpp(points, 2, key=jax.random.key(0)).indices
     True
     """
-    kernel = as_kernel(data, Gaussian)
-    plan = plan_for(kernel.size, k, exact, rank, exact_up_to=math.inf, default_rank=128)
-    return _kdpp.run(
-        kernel, k, plan, key=key, labeled=labeled, valid=valid, conditioned=labeled is not None
+    return choose(
+        _PATHS,
+        data,
+        k,
+        key=key,
+        labeled=labeled,
+        valid=valid,
+        exact=exact,
+        rank=rank,
+        conditioned=labeled is not None,
     )
 
 
@@ -60,3 +65,6 @@ def _kdpp(kernel: Operator, pool: Pool, k: int, *, key: jax.Array, conditioned: 
     checks = diagnosis | check_rank(pool.k, spectrum.eigenvalues)
     indices, drawing = draw(spectrum._parts[:2], tables, pool.k, k, checks.usable, key)
     return Picks(indices, None, checks | drawing)
+
+
+_PATHS = Paths(_kdpp.method, Gaussian, lambda size, k: True, rank=128)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._constraints import Constraints
 from .._core.compilation import reserve
 from .._core.inputs import Count, as_array, as_count, bound_on_labeled
@@ -14,7 +15,7 @@ from .._core.operators import Scaled, as_kernel
 from .._core.results import Selection
 from .._core.status import Status, require
 from .._core.tracing import is_traced
-from .._optim import Cholesky, GreedyInfo, add_pivot, plan_for, start_cholesky
+from .._optim import Cholesky, GreedyInfo, add_pivot, start_cholesky
 from ..extend import Objective, Operator, Picks, Pool, greedy, per_row, selector, static
 from ..kernels import Gaussian, LogQuality, without_quality
 
@@ -66,14 +67,15 @@ def dpp_map(
     if hidden and exact is None and rank is None and affordable >= bound_on_labeled([0], size):
         room = min(room, 2 ** (affordable.bit_length() - 1))
     most = _EXACT_ENTRIES / max(min(room, size) + k, 1)
-    plan = plan_for(kernel.size, k, exact, rank, exact_up_to=most)
-    return _dpp_map.run(
+    return choose(
+        Paths(_dpp_map.method, Gaussian, lambda size, k: size <= most),
         kernel,
         k,
-        plan,
         key=key,
         labeled=labeled,
         valid=valid,
+        exact=exact,
+        rank=rank,
         constraints=constraints,
         room=room,
         log_quality=log_quality,

@@ -57,9 +57,8 @@ def selector(
     def decorate(function: Callable[..., Any]) -> Selector:
         _check_declarations(function, keywords)
         rounding = slots if callable(slots) else coarse_slots if slots else None
-        return Selector(
-            Method(function, keywords, cost, reads_kernel), kernel, rounding, differentiable
-        )
+        method = Method(function, keywords, cost, reads_kernel, rounding, differentiable)
+        return Selector(method, kernel)
 
     if inspect.isfunction(kernel) and "pool" in inspect.signature(kernel).parameters:
         raise SelectionError("selector takes options first. Decorate with @extend.selector().")

@@ -4,7 +4,7 @@ from .._core.operators import Kernel
 from ._cosine import Cosine, cosine
 from ._function import PairwiseKernel, from_function
 from ._gaussian import BANDWIDTH, Gaussian, default_bandwidth
-from ._gram import Distances, Gram, feature_kernel
+from ._gram import Distances, Gram, feature_kernel, refuse_matrices
 from ._graph import Graph, neighbors
 from ._labels import WEIGHT, with_labels
 from ._linear import Linear

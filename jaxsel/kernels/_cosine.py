@@ -40,6 +40,8 @@ def cosine(features: Any, *, center: bool = False) -> Kernel:
 
 
 class Cosine(Kernel):
+    _is_metric = True
+
     features: Features = per_row()
     _remainder: jax.Array | None = per_row()
     _center: bool = static()

@@ -153,6 +153,11 @@ def _clean_square(matrix: jax.Array, valid: jax.Array) -> tuple[jax.Array, Diagn
 
 def feature_kernel(data: Any, default: Callable[[Any], Kernel], selector: str) -> Kernel:
     """`as_kernel`, for a method that is defined on features."""
+    refuse_matrices(data, selector)
+    return as_kernel(data, default)
+
+
+def refuse_matrices(data: Any, selector: str) -> None:
     if isinstance(data, Gram):
         raise SelectionError(
             f"{selector} needs features, not a Gram matrix. Pass the features themselves, or "
@@ -163,4 +168,3 @@ def feature_kernel(data: Any, default: Callable[[Any], Kernel], selector: str) -
             f"{selector} needs features, not distances. Pass the features themselves, or use "
             "k_center, facility_location or select."
         )
-    return as_kernel(data, default)

@@ -1,5 +1,6 @@
 """Sparse similarities: the caller's own, or those of each row's nearest neighbours."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._calls import Method, compute_sliced
+from .._calls import Method, compute_with
 from .._core.compilation import compiled
 from .._core.inputs import (
     Count,
@@ -19,26 +20,18 @@ from .._core.inputs import (
     is_jax_sparse,
     is_scipy,
 )
-from .._core.operators import Bound, DenseProducts, Kernel, Operator, as_kernel, check_finite
-from .._core.records import static, with_fields
-from .._core.status import SelectionError
+from .._core.operators import Bound, DenseProducts, Kernel, Operator, check_finite
+from .._core.records import per_row, record, static, with_fields
+from .._core.status import SelectionError, healthy
 from .._core.tracing import is_traced
-from .._graph import (
-    THOROUGH,
-    Edges,
-    SparseSimilarities,
-    fetch,
-    has_length,
-    most_similar,
-    narrowed,
-    nearest,
-    one_call,
-    similarity_at,
-)
+from .._graph import Edges, SparseSimilarities
+from .._neighbors import Effort, Table, as_table, bind_points, nearest, top_rows
 from ._cosine import Cosine
 from ._gaussian import Gaussian
 
 _WIDEST_LINE = 32  # XLA reduces along longer ones in two passes
+_THOROUGH = Effort(2**15, 16, exact=True)
+_MOST_LOADED_ENTRIES = 2**28  # a larger table is projected
 
 
 class Graph(Kernel):
@@ -56,6 +49,8 @@ class Graph(Kernel):
     >>> jaxsel.facility_location(jaxsel.kernels.Graph(links), 1).indices.tolist()
     [1]
     """
+
+    _is_graph = True
 
     _edges: Edges  # each row has one slot for its diagonal
     _size: int = static()
@@ -82,14 +77,14 @@ class Graph(Kernel):
 
     def _bind(self, valid: jax.Array) -> Bound:
         edges = self._edges
-        candidates, values, voters = edges
-        real = valid[voters][:, None] & edges.read(valid) & (candidates < self.size)
+        candidates, values, clients = edges
+        real = valid[clients][:, None] & edges.read(valid) & (candidates < self.size)
         broken = jnp.any(real & ~jnp.isfinite(values), axis=1)
         values = jnp.where(real & jnp.isfinite(values), values.clip(0), 0)
-        missing = real & (candidates == voters[:, None]) & (values == 0)
+        missing = real & (candidates == clients[:, None]) & (values == 0)
         values = jnp.where(missing, edges.best(values)[:, None], values)
         operator = SparseSimilarities(edges._replace(values=values), valid)
-        finite = check_finite(jnp.zeros_like(valid).at[voters].max(broken), values.dtype)
+        finite = check_finite(jnp.zeros_like(valid).at[clients].max(broken), values.dtype)
         return Bound(operator.entries() if self._readable else operator, None, finite)
 
     def _evaluate(self, method: Any, *args: jax.Array) -> jax.Array:
@@ -106,7 +101,7 @@ def _from_rows(matrix: Any) -> Edges:
     positions = tuple(np.append(axis, own) for axis in entries.coords)
     rows = scipy.sparse.csr_array((np.append(values, np.zeros(size, values.dtype)), positions))
     lengths = np.diff(rows.indptr)
-    # One more than the lines, since each also names its voter.
+    # One more than the lines, since each also names its client.
     width = min(range(1, _WIDEST_LINE + 1), key=lambda w: (w + 1) * int(np.sum(-(-lengths // w))))
     lines = -(-lengths // width)
     places = np.arange(rows.nnz) + np.repeat(
@@ -150,38 +145,52 @@ def neighbors(data: Any, count: int, *, valid: Any = None) -> Graph:
     >>> (kernels.neighbors([[0], [1], [3]], 1).matrix() > 0).astype(int).tolist()
     [[1, 1, 0], [1, 1, 0], [0, 1, 1]]
     """
-    count = as_count(count, "count", minimum=1)
-    with one_call():
-        kernel = as_kernel(narrowed(data, valid) if isinstance(data, np.memmap) else data, Gaussian)
-        if count >= kernel.size:
-            raise SelectionError(f"count must be below the {kernel.size} rows, but is {count}.")
-        method = _BY_COSINE if isinstance(kernel, Cosine) else _BY_KERNEL
-        edges, diagnosis = compute_sliced(method, kernel, valid=valid, count=count)
+    source, count = as_table(data, Gaussian), as_count(count, "count", minimum=1)
+    if count >= source.size:
+        raise SelectionError(f"count must be below the {source.size} rows, but is {count}.")
+    method = _BY_COSINE if isinstance(source, Cosine) else _BY_KERNEL
+    if isinstance(source, Table) and source.size * source.width > _MOST_LOADED_ENTRIES:
+        method = _ON_POINTS
+    elif isinstance(source, Table):
+        source = Gaussian(source.features)
+    lists = compute_with(method, source, valid=valid, count=count)
     graph = object.__new__(Graph)
-    vars(graph).update(
-        _edges=jax.device_put(diagnosis.blank(edges)), _size=kernel.size, _readable=False
-    )
+    edges = Edges(lists.rows, lists.values, lists.own)
+    vars(graph).update(_edges=edges, _size=source.size, _readable=False)
     return graph
 
 
-def _search(kernel: Operator, pool: Pool, *, count: int, unit_rows: bool = False) -> Edges:
+@record
+class _Lists:
+    rows: jax.Array = per_row()
+    values: jax.Array = per_row()
+    own: jax.Array = per_row()
+
+
+def _search(kernel: Operator, pool: Pool, *, count: int, unit_rows: bool = False) -> Any:
     products, rate = kernel.radial() or (kernel, None)
     if not isinstance(products, DenseProducts) or (rate is None and not unit_rows):
-        return fetch(_with_diagonal(kernel, *most_similar(kernel, count + 1, pool.valid)))
-    points, rows = products.points, fetch(has_length(kernel))
-    indices, distances = nearest(points, points, count + 1, rows, rows, THOROUGH)
-    return fetch(_with_diagonal(kernel, indices, similarity_at(distances, rate)))
+        found = top_rows(kernel, jnp.arange(kernel.size), pool.valid, count + 1)
+        return _with_diagonal(kernel, pool.valid, *found), healthy()
+    points, rows = products.points, kernel.diagonal() > 0
+    indices, distances = nearest(points, points, count + 1, rows, rows, _THOROUGH)
+    values = 1 - distances / 2 if rate is None else jnp.exp(-rate * distances)
+    return _with_diagonal(kernel, pool.valid, indices, values), healthy()
 
 
-_BY_KERNEL = Method(_search, {"count": Count()}, 1, sliced=True)
-_BY_COSINE = Method(partial(_search, unit_rows=True), {"count": Count()}, 1, sliced=True)
+_BY_KERNEL = Method(_search, {"count": Count()}, 1, staged=True)
+_BY_COSINE = replace(_BY_KERNEL, function=partial(_search, unit_rows=True))
+_ON_POINTS = replace(_BY_KERNEL, bind=bind_points)
 
 
 @compiled()
-def _with_diagonal(kernel: Operator, indices: jax.Array, values: jax.Array) -> Edges:
+def _with_diagonal(
+    kernel: Operator, valid: jax.Array, indices: jax.Array, values: jax.Array
+) -> _Lists:
     """Each row takes the place of its last neighbour, unless it is among them already."""
     rows = jnp.arange(len(indices), dtype=jnp.int32)
+    indices = jnp.where(valid[:, None] & (values > -jnp.inf), indices, len(rows))
     absent = ~jnp.any(indices == rows[:, None], axis=1)
     indices = indices.at[:, -1].set(jnp.where(absent, rows, indices[:, -1]))
     values = jnp.where(indices == rows[:, None], kernel.diagonal()[:, None], values)
-    return Edges(indices, values.clip(0), rows)
+    return _Lists(indices, values.clip(0), rows)

@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._core.compilation import with_derivative
 from .._core.inputs import Count, Importance, Switch
 from .._core.numerics import safe_divisor
-from .._core.operators import as_kernel, reserve_square, standardized
+from .._core.operators import reserve_square, standardized
 from .._core.results import Selection
 from .._core.status import Status, check_solver, require
 from .._optim import (
@@ -17,7 +18,6 @@ from .._optim import (
     best_exchange,
     greedy_steps,
     minimize_on_subsets,
-    plan_for,
     subset_shift,
     top_k,
 )
@@ -90,16 +90,16 @@ def mmd(
     >>> jaxsel.mmd(points, 1, labeled=[1]).indices.item() in (3, 4, 5)
     True
     """
-    kernel = as_kernel(data, Gaussian)
-    plan = plan_for(kernel.size, k, exact, rank)
-    return _mmd.run(
-        kernel,
+    return choose(
+        _PATHS,
+        data,
         k,
-        plan,
-        target,
         key=key,
         labeled=labeled,
         valid=valid,
+        exact=exact,
+        rank=rank,
+        target=target,
         importance=importance,
         refine=refine,
         tol=tol,
@@ -209,3 +209,6 @@ def _round(
     starts = [herd(candidates), top_k(relaxed, candidates, k, slots)]
     # Exchanges from the top k would not be reproducible, since rounding decides its ties.
     return herd(best_exchange(costs, starts, candidates, [10 * k, 0]))
+
+
+_PATHS = Paths(_mmd.method, Gaussian)

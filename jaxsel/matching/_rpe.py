@@ -7,11 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._calls import Paths, choose
 from .._core.inputs import Count, Switch
-from .._core.operators import as_kernel
 from .._core.results import Selection
 from .._core.status import check_solver
-from .._optim import plan_for
 from ..extend import Operator, Picks, Pool, Real, selector
 from ..kernels import Gaussian
 from ._dual import solve
@@ -67,16 +66,16 @@ def rpe(
     >>> jaxsel.rpe(points, 1, labeled=[1]).indices.item() in (3, 4, 5)
     True
     """
-    kernel = as_kernel(data, Gaussian)
-    plan = plan_for(kernel.size, k, exact, rank, exact_up_to=5000, default_rank=128)
-    return _rpe.run(
-        kernel,
+    return choose(
+        _PATHS,
+        data,
         k,
-        plan,
-        target,
         key=key,
         labeled=labeled,
         valid=valid,
+        exact=exact,
+        rank=rank,
+        target=target,
         alpha=alpha,
         ridge=ridge,
         importance=importance,
@@ -136,3 +135,6 @@ def _solve_and_round(
         batch = problem.top(problem.features @ solution.point)
     info = replace(info, batch_objective=batch_objective(problem, baseline.bordered, batch))
     return batch, info, info.gap + problem.rounding_error(solution.point, solution.weights)
+
+
+_PATHS = Paths(_rpe.method, Gaussian, lambda size, k: size <= 5000, rank=128)

@@ -13,8 +13,8 @@ from sklearn.cluster import KMeans
 import jaxsel
 from jaxsel import SelectionError, Status, kernels
 from jaxsel._core.inputs import make_pool
-from jaxsel._graph import Edges, _slices, thin
-from jaxsel._select._swaps import swap
+from jaxsel._graph import Edges, swap
+from jaxsel._neighbors import _driver
 from tests.graph.pools import (
     CLUSTER,
     CLUSTERS,
@@ -178,26 +178,14 @@ def test_swaps_improve_what_the_nearest_picks_are_worth(rng):
         np.argsort(points.sum(axis=1))[:16].astype(np.int32),
         make_pool(200, None, None)[0],
     )
-    results = [swap(Edges(order, worth), pool, start, rounds) for rounds in (0, 20, 60)]
+    results = [swap(Edges(order, worth), pool, start, rounds).tolist() for rounds in (0, 20, 60)]
     assert all(len(set(picks)) == 16 for picks in results)
     before, after, later = map(objective, results)
     assert before < max(objective(rng.permutation(200)[:16]) for _ in range(50)) < min(after, later)
 
 
-def test_thinning_keeps_labels_far_rows_and_the_total_weight(rng):
-    points = rng.normal(size=(200_000, 2)).astype("f")
-    points[-5:] += 50
-    pool, _ = make_pool(len(points), np.arange(100), None, np.int32(10))
-    sample = thin(jax.device_put(points), pool, None, jax.random.key(0))
-    kept = sample.rows[:-1][sample.pool.valid]
-    assert len(kept) < 100_000
-    assert set(kept) >= {*range(100), *range(199_995, 200_000)}
-    assert sample.weights.sum() == pytest.approx(200_000, rel=0.02)
-    np.testing.assert_array_equal(np.asarray(sample.points)[sample.pool.valid], points[kept])
-
-
 def test_a_long_call_shows_its_progress(monkeypatch, capsys):
-    monkeypatch.setattr(_slices, "PATIENCE", 0)
+    monkeypatch.setattr(_driver, "PATIENCE", 0)
     jaxsel.select(POINTS, FEW)
     assert "Neighbours" in capsys.readouterr().err
 
@@ -213,6 +201,6 @@ def test_an_interrupt_ends_the_slices():
         return np.array([number]), np.ones(1)
 
     with pytest.raises(KeyboardInterrupt):
-        _slices.fill_rows(step, 1000, np.zeros(1000), title="Slices")
+        _driver.fill_rows(step, 1000, jax.numpy.zeros(1000), title="Slices")
     time.sleep(0.1)
     assert len(started) < 500

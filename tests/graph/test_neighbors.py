@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import jaxsel
 from jaxsel import SelectionError, Status, kernels
-from jaxsel._graph import nearest
+from jaxsel._neighbors import nearest
 from tests.graph.pools import POINTS, SIZE
 
 

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 import jaxsel
 from jaxsel import SelectionError, Status, kernels
 from jaxsel._core.inputs import make_pool
-from jaxsel._optim import Plan, draw_working_set
+from jaxsel._optim import WorkingSet, draw_working_set
 
 NAMES = ["select", "facility_location", "k_center", "dpp_map", "kdpp", "ted", "rpe", "mmd"]
 DESIGNS = ["cted", "dcted_fixed", "dcted"]
@@ -29,7 +29,7 @@ POINTS = (np.eye(8)[CLUSTER] + np.random.default_rng(0).normal(0, 0.03, (5000, 8
 def working_sets(points, labeled, valid, keys):
     pool, _ = make_pool(len(points), labeled, valid)
     operator = kernels.Gaussian(points)._bind(pool.valid).operator
-    return jax.vmap(partial(draw_working_set, operator, pool, None, Plan(32, 200)))(keys)
+    return jax.vmap(partial(draw_working_set, operator, pool, None, WorkingSet(32, 200)))(keys)
 
 
 @pytest.mark.parametrize("order", [np.arange(5000), np.arange(5000)[::-1]])

@@ -4,6 +4,7 @@ from ._blas import SMALL_PROBLEM
 from ._buckets import (
     coarse_slots,
     fine_slots,
+    has_unmarked,
     pad_array,
     pad_rows,
     padded_size,

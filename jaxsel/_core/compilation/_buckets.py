@@ -88,12 +88,16 @@ def trim_rows(tree: T, rows: int, size: int) -> T:
 
 def _map_rows(resize: Callable[[Any, tuple[int, ...]], Any], tree: T, old: int, new: int) -> T:
     def visit(array: Any, mark: Mark) -> Any:
-        if mark == Mark() and old in np.shape(array):
-            # The caller then runs the method at its true size.
-            raise ValueError("This array may have an entry for each row, but is not marked so.")
         return resize(array, mark.row_axes) if mark.row_axes else array
 
     return tree if old == new else map_marked(visit, tree)
+
+
+def has_unmarked(tree: Any, size: int) -> bool:
+    """Whether some array may have an entry for each of `size` rows, but is not marked so."""
+    found: list[bool] = []
+    map_marked(lambda array, mark: found.append(mark == Mark() and size in np.shape(array)), tree)
+    return any(found)
 
 
 def placed_like(tree: Any, array: Any) -> Any:

@@ -1,7 +1,7 @@
 """Kernels as the caller states them, and the operators that methods compute with."""
 
 from ._algebra import Product, Scaled, Sum, by_mass
-from ._arguments import Companion, as_kernel, bind_compiled
+from ._arguments import Companion, as_kernel, bind_compiled, with_frame
 from ._distances import FEW_FEATURES, distance_matrix, pairwise_distances, squared_distances
 from ._kernel import Bound, Kernel, bind, fingerprints
 from ._operator import (
@@ -12,12 +12,14 @@ from ._operator import (
     reserve_square,
     standardized,
 )
-from ._products import DenseProducts, SparseProducts, centered_products, products
+from ._products import DenseProducts, SparseProducts, centered_products, power_of_two, products
+from ._radial import Radial
 from ._rows import (
     check_finite,
     check_scale,
     clean,
     empty_rows,
+    hash_rows,
     map_entries,
     row_peaks,
     row_sums,

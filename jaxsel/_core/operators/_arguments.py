@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..compilation import compiled, opaque
-from ..inputs import Keyword, Rows, as_array, as_real, is_jax_sparse, is_sparse, refuse_gap
+from ..inputs import Keyword, Rows, as_array, as_real, is_jax_sparse, is_sparse
 from ..records import with_fields
-from ..status import Diagnosis, SelectionError, Status, warn
+from ..status import Diagnosis, SelectionError, warn
 from ..tracing import is_traced, namespace
 from ._kernel import Bound, Kernel, bind
 from ._products import DenseProducts
@@ -30,7 +30,14 @@ def as_kernel(data: Any, default: Callable[[Any], Kernel]) -> Kernel:
                 "if distances, in jaxsel.kernels.Distances."
             )
         )
-    # No field, so it stays behind at any `jit`. Only once `valid` is known is a gap a fault.
+    return with_frame(kernel, data)
+
+
+def with_frame(kernel: Kernel, data: Any) -> Kernel:
+    """The kernel, with any frame that it is made of, by which a gap's column can be named.
+
+    That is no field, so it stays behind at any `jit`. Only once `valid` is known is a gap a fault.
+    """
     return with_fields(kernel, _frame=data) if hasattr(data, "columns") else kernel
 
 
@@ -67,18 +74,9 @@ class Companion(Keyword):
         return operator, jax.device_get(diagnosis) if namespace(rows.valid) is np else diagnosis
 
 
+@compiled("keep", quick=True)
 def bind_compiled(kernel: Kernel, valid: jax.Array, keep: bool) -> Bound:
     """`bind`, as a program that all methods share. Without `keep` it only checks the rows."""
-    bound, frame = _bind(kernel, valid, keep), vars(kernel).get("_frame")
-    if frame is not None and not is_traced(bound):
-        diagnosis = jax.device_get(bound.diagnosis)
-        if diagnosis.status == Status.NOT_FINITE:
-            refuse_gap(frame, int(diagnosis.code[1]))
-    return bound
-
-
-@compiled("keep", quick=True)
-def _bind(kernel: Kernel, valid: jax.Array, keep: bool) -> Bound:
     # XLA would fold constants of the caller's `jit` into n × n arrays, for minutes.
     operator, empty, diagnosis = bind(*opaque((kernel, valid)))
     return Bound(

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, NamedTuple, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,8 @@ class Kernel(abc.ABC):
     [[3.0, 8.0], [8.0, 24.0]]
     """
 
+    _is_graph: ClassVar[bool] = False  # whether it holds sparse similarities
+    _is_metric: ClassVar[bool] = False  # whether its similarities fall with distance
     __array_ufunc__ = None  # so that a NumPy number on the left defers to `__rmul__`
 
     def __init_subclass__(cls) -> None:

@@ -230,7 +230,7 @@ def centered_products(
     """Products of the given rows less their mean, in a unit safe to square; and that unit."""
     if not is_bcoo(features):
         features = near_origin(features, remainder, rows)
-    unit = _power_of_two(safe_divisor(row_peaks(features).max()))
+    unit = power_of_two(safe_divisor(row_peaks(features).max()))
     points = products(map_entries(lambda x, _: x / unit, features))
     scales = rows.astype(unit.dtype)
     if isinstance(points, SparseProducts):
@@ -241,7 +241,7 @@ def centered_products(
     return DenseProducts(uncentered - mean, uncentered), unit
 
 
-def _power_of_two(value: jax.Array) -> jax.Array:
+def power_of_two(value: jax.Array) -> jax.Array:
     """The next one below. Dividing by it rounds nothing, and its inverse is no denormal."""
     limits = jnp.finfo(value.dtype)
     bits = jnp.minimum(value, limits.max / 4).view(f"int{limits.bits}")

@@ -12,39 +12,45 @@ from .._constraints import as_mask, first_allowed
 from .._core.compilation import OverLimit, compiled, largest, reserve
 from .._core.inputs import Importance, Pool
 from .._core.numerics import uniforms_at
-from .._core.operators import Operator, Scaled
+from .._core.operators import DenseProducts, Operator, Radial, Scaled
 from .._core.records import Mark, map_marked
 from .._core.results import Picks
-from .._optim import Plan, draw_working_set, plan_for, shortlists, target_weights
-from ._request import Method, Request
+from .._neighbors import target_weights, top_rows
+from .._optim import WorkingSet, draw_working_set
+from ._method import Method
+from ._request import Request
+from ._route import grows_with_k
 
 
 @contextlib.contextmanager
-def advising_on(plan: Plan | None, k: int) -> Iterator[None]:
+def explaining_refusals(sample: WorkingSet | None, k: int) -> Iterator[None]:
     """A working set grows with k. If k has made it too large, no `exact` or `rank` can help."""
     try:
         yield
     except OverLimit as refusal:
-        if plan is not None:
-            least = plan_for(plan.rows, 1, False, plan.landmarks)
+        if sample is not None:
             refusal.way_out = (
                 f"The working set grows with k, and k = {k} is the cause. Choose in rounds with a "
                 "smaller k, passing the earlier picks as labeled; or use select or "
                 "facility_location, with no rank."
-                if least is not None and least.rows < plan.rows
+                if grows_with_k(sample)
                 else "That is on the working set. Pass a lower rank=."
             )
         raise
 
 
 def shrink(
-    method: Method, request: Request, plan: Plan, slots: int, key: jax.Array
+    method: Method, request: Request, sample: WorkingSet, slots: int, key: jax.Array
 ) -> tuple[Request, jax.Array]:
     """The request on a working set, and that set's rows."""
+    if not method.staged:
+        shape, way_out = (sample.rows, sample.rows), "Pass a lower rank=."
+        reserve(2, shape, request.operator.dtype, "The working set", way_out)
     # Only what the draw depends on goes in, so that every method shares its program.
     weights = [x for n, x in request.values.items() if isinstance(method.keywords[n], Importance)]
     slots = slots if request.pool.limits else 0
-    small, rows = _draw(request._replace(values={}), next(iter(weights), None), plan, slots, key)
+    bare, importance = request._replace(values={}), next(iter(weights), None)
+    small, rows = _draw(bare, importance, sample, slots, key)
     values = dict(request.values)
     for name, value in request.values.items():
         axis = method.keywords[name].row_axis
@@ -53,19 +59,18 @@ def shrink(
     return small._replace(values=values), rows
 
 
-@compiled("plan", "slots")
+@compiled("sample", "slots")
 def _draw(
-    request: Request, importance: jax.Array | None, plan: Plan, slots: int, key: jax.Array
+    request: Request, importance: jax.Array | None, sample: WorkingSet, slots: int, key: jax.Array
 ) -> tuple[Request, jax.Array]:
     operator, _, empty, _ = request
-    reserve(2, (plan.rows, plan.rows), operator.dtype, "The working set", "Pass a lower rank=.")
     whole = request.selectable()
     if whole.targets is None:
-        rows, pool = draw_working_set(operator, whole, importance, plan, key)
+        rows, pool = draw_working_set(operator, whole, importance, sample, key)
     else:
-        rows, pool = _around_target(operator, whole, importance, plan.rows, key)
+        rows, pool = _around_target(operator, whole, importance, sample.rows, key)
     if slots:
-        rows, pool = _able_to_meet(whole, rows, pool, slots, key)
+        rows, pool = _with_feasible_rows(whole, rows, pool, slots, key)
     small = _take(operator, None, rows, pool.valid)
     return Request(small, pool, None if empty is None else empty[rows], {}), rows
 
@@ -80,7 +85,7 @@ def _around_target(
     pool = replace(pool, targets=jnp.where(weights[kept] > 0, pool.targets[kept], size))
 
     def nearest(among: jax.Array, most: int) -> jax.Array:
-        turns = shortlists(kernel, pool, among, most, True).turns(pool.targets < size, size)
+        turns = top_rows(kernel, pool.targets, among, most, True).turns(pool.targets < size, size)
         return jnp.where(among, turns + 1, 0)
 
     labeled = as_mask(largest(nearest(pool.labeled, count // 4), count // 4), size) & pool.labeled
@@ -91,7 +96,7 @@ def _around_target(
     return rows, Pool(valid, labeled[rows], pool.candidates[rows], pool.k, targets=targets)
 
 
-def _able_to_meet(
+def _with_feasible_rows(
     whole: Pool, rows: jax.Array, pool: Pool, slots: int, key: jax.Array
 ) -> tuple[jax.Array, Pool]:
     """The working set, with the rows of one selection that meets the constraints added."""
@@ -115,6 +120,10 @@ def _able_to_meet(
 @compiled("axis")
 def _take(value: Any, axis: int | None, rows: jax.Array, valid: jax.Array) -> Any:
     """An operator, a record or a per-row array, on some rows. Those not `valid` become zero."""
+    if isinstance(value, Radial):
+        return replace(value.take(rows), valid=valid)
+    if isinstance(value, DenseProducts):
+        return jax.tree.map(lambda table: valid[:, None] * table, value.take(rows))
     if isinstance(value, Operator):
         return Scaled(value.take(rows), valid.astype(value.dtype))
 
@@ -127,14 +136,15 @@ def _take(value: Any, axis: int | None, rows: jax.Array, valid: jax.Array) -> An
     return map_marked(take, value) if axis is None else take(value, Mark((axis,)))
 
 
-@compiled("size")
-def expand(picks: Picks, rows: jax.Array, size: int) -> Picks:
-    """Picks from a working set, as picks from the whole pool."""
+@compiled("size", quick=True)
+def expand(picks: Picks, rows: jax.Array, size: int, k: int) -> Picks:
+    """Picks from some of the rows, as picks from all `size`."""
 
     def scatter(leaf: Any, mark: Mark) -> Any:
         if not mark.row_axes:
             return leaf
-        return jnp.zeros((size, *leaf.shape[1:]), leaf.dtype).at[rows].set(leaf)
+        blank = jnp.full((size, *leaf.shape[1:]), k if mark.holds_slots else 0, leaf.dtype)
+        return blank.at[rows].set(leaf, mode="drop")
 
     indices = rows.at[picks.indices].get(mode="fill", fill_value=size)
-    return replace(picks, indices=indices, info=map_marked(scatter, picks.info), approximate=True)
+    return replace(picks, indices=indices, info=map_marked(scatter, picks.info))

@@ -1,0 +1,71 @@
+"""De-duplication under any kernel, from its columns."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .._core.compilation import compiled, largest
+from .._core.operators import Operator, squared_distances
+from .._graph import SparseSimilarities
+from .._neighbors import columns_at_once, repeat
+from ._match import NONE, Listing
+
+_WIDEST_BLOCK = 256
+_ROUNDING = 1e-4  # of a row's similarity to itself, and so to an equal row
+
+
+class _Progress(NamedTuple):
+    original: jax.Array  # NONE until a row is settled
+    similarity: jax.Array
+    waiting: jax.Array  # how many are not
+
+
+def sweep_kernel(
+    kernel: Operator, listing: Listing, fixed: jax.Array, threshold: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Each row's original, and its similarity to that."""
+    kernel = kernel.entries() if isinstance(kernel, SparseSimilarities) else kernel
+    turns, start = _start(listing, threshold)
+    arguments = kernel, threshold, turns, fixed, listing.groups
+    return repeat(_settle, lambda x: x.waiting, start, *arguments, title="Rows settled")[:2]
+
+
+@compiled(quick=True)
+def _start(listing: Listing, threshold: jax.Array) -> tuple[jax.Array, _Progress]:
+    size = len(listing.rows)
+    turns = jnp.zeros(size, jnp.int32).at[listing.rows].set(jnp.arange(size, dtype=jnp.int32))
+    original = jnp.where(turns < listing.count, NONE, size).astype(jnp.int32)
+    return turns, _Progress(original, jnp.zeros(size, threshold.dtype), jnp.int32(listing.count))
+
+
+@compiled(quick=True)
+def _settle(
+    state: _Progress,
+    kernel: Any,
+    threshold: jax.Array,
+    turns: jax.Array,
+    fixed: jax.Array,
+    groups: jax.Array | None,
+) -> _Progress:
+    """Settle the next few rows among themselves, and drop all that resemble those kept."""
+    size, waiting, diagonal = len(turns), state.original == NONE, kernel.diagonal()
+    width = min(columns_at_once(size), _WIDEST_BLOCK)
+    block = largest(jnp.where(waiting, -turns, -size), width)
+    columns = kernel.columns(block)
+    if isinstance(kernel, SparseSimilarities):  # which may store a pair either way round
+        columns = jnp.maximum(columns, kernel.rows(block))
+    equal = squared_distances(diagonal[:, None] + diagonal[block], columns) == 0
+    similar = columns >= threshold * jnp.where(equal, 1 - _ROUNDING, 1)
+    similar &= (waiting & ~fixed)[:, None] & (groups is None or groups[:, None] == groups[block])
+    among, steps = similar[block], jnp.arange(width)
+
+    def decide(step: jax.Array, kept: jax.Array) -> jax.Array:
+        return kept.at[step].min(~jnp.any(among[step] & kept & (steps < step)))
+
+    kept = jax.lax.fori_loop(0, width, decide, waiting[block])
+    first = jnp.where(similar & kept, steps, width).min(axis=1)
+    first = first.at[block].set(jnp.where(kept, steps, first[block]))
+    original = jnp.where(first < width, block[first], state.original)
+    similarity = jnp.where(first < width, columns[jnp.arange(size), first], state.similarity)
+    return _Progress(original, similarity, jnp.sum(original == NONE, dtype=jnp.int32))

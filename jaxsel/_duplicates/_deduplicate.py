@@ -1,0 +1,209 @@
+"""Finding near-copies."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._calls import Method, compute_with
+from .._core.compilation import compiled
+from .._core.inputs import (
+    Keyword,
+    PerRow,
+    Pool,
+    Real,
+    Rows,
+    Static,
+    as_array,
+    as_classes,
+    as_ranks,
+    check_classes,
+    is_bcoo,
+)
+from .._core.operators import Operator
+from .._core.records import per_row, record, row_per_row, static
+from .._core.results import rows_at
+from .._core.status import Diagnosis, SelectionError, healthy
+from .._core.tracing import is_traced
+from .._neighbors import Table, as_table, known
+from ..kernels import Cosine, cosine
+from ._by_kernel import sweep_kernel
+from ._match import NONE, Listing, Match, announce, limit_for
+from ._quick import quick_sweep
+from ._rows import UnitRows, bind_rows, narrowed
+from ._sweep import sweep
+
+QUICK_PAIRS = 2**27  # fewer are compared exactly before cells could be made
+
+
+@record
+class Duplicates:
+    """The result of `deduplicate`.
+
+    Attributes:
+        original: int32, shape (n,). The kept row that stands for each row: itself if it is kept,
+            and n for padding.
+        keep: bool, shape (n,). False for near-copies and for padding.
+        similarity: Shape (n,). Each row's similarity to its original, and 0 for padding.
+        approximate: Whether a copy may have been missed, as a `recall` below 1 allows.
+    """
+
+    original: jax.Array = row_per_row()
+    keep: jax.Array = per_row()
+    similarity: jax.Array = per_row()
+    approximate: bool = static(default=False)
+    _diagnosis: Diagnosis = field(default_factory=healthy, repr=False)
+
+    @property
+    def status(self) -> jax.Array:
+        """As in a `Selection`. After a fault under `jit`, no row is kept."""
+        return self._diagnosis.status
+
+    def check(self) -> Self:
+        """Raise as an eager call would have, after `jit` or `vmap`. Returns `self`."""
+        self._diagnosis.report()
+        return self
+
+    def rows(self, table: Any) -> Any:
+        """The kept rows, in their order and in the table's own container. Not under `jit`."""
+        if is_traced(self.keep) or self.keep.ndim != 1:
+            raise SelectionError("rows takes one result, outside jit and vmap. Use the mask keep.")
+        return rows_at(table, np.flatnonzero(np.asarray(self.keep)), len(self.keep))
+
+
+def deduplicate(
+    data: Any,
+    similarity: Any,
+    *,
+    labeled: Any = None,
+    valid: Any = None,
+    importance: Any = None,
+    groups: Any = None,
+    recall: float = 1.0,
+) -> Duplicates:
+    """Drop each row that is at least `similarity` similar to a row that is kept.
+
+    Rows are taken in turn: labelled ones, then by falling importance, then in their order. A row
+    is dropped only for its own similarity to an earlier kept row, so chains do not merge. The
+    search is exact, and equal rows always match, unless they are all zero.
+
+    Args:
+        data: Features, which get `kernels.cosine(features)`; or a kernel, a `Graph` included.
+        similarity: The threshold, above 0. For a cosine it is at most 1.
+        labeled: Rows that are always kept, as a mask or as indices.
+        valid: A mask whose False rows are padding.
+        importance: A number, date or time for each row. Of two copies, the higher is kept.
+        groups: Each row's group: numbers, strings or dates. Rows of different groups are never
+            copies.
+        recall: Below 1, a quicker search by cosine finds at least this share of the copies. It
+            checks that on a sample of the rows. Under `jit` the search stays exact.
+
+    >>> import jaxsel
+    >>> copies = jaxsel.deduplicate([[1, 0], [0, 1], [2, 0.1]], 0.95)
+    >>> copies.keep.tolist(), copies.original.tolist()
+    ([True, True, False], [0, 1, 0])
+    """
+    if similarity is None:
+        raise SelectionError("similarity must be a number, such as 0.95, not None.")
+    source, recall = as_table(data, cosine), as_recall(recall)
+    by_cosine = isinstance(source, Table) or (
+        isinstance(source, Cosine) and not (source._center and is_bcoo(source.features))
+    )
+    importance = None if importance is None else as_ranks(importance, "importance")
+    found = compute_with(
+        _BY_COSINE if by_cosine else _BY_KERNEL,
+        source,
+        labeled=labeled,
+        valid=valid,
+        similarity=similarity,
+        importance=importance,
+        groups=groups,
+        recall=recall,
+    )
+    found = replace(found, approximate=by_cosine and recall < 1)
+    return _emptied(found) if is_traced(found) else found
+
+
+def as_recall(recall: Any) -> float:
+    if is_traced(recall):
+        raise SelectionError("recall is traced, but must be a Python number.")
+    kind = Real(1.0, above=0, at_most=1)
+    kind.check(number := kind.read(recall, "recall"), "recall", np.float64)
+    return float(number)
+
+
+@compiled()
+def _emptied(found: Duplicates) -> Duplicates:
+    usable = found._diagnosis.usable
+    original = jnp.where(usable, found.original, len(found.keep))
+    return replace(found, original=original, keep=found.keep & usable)
+
+
+@dataclass(frozen=True)
+class _Groups(Keyword):
+    """A label of any type for each row, which reaches the method as a code."""
+
+    row_axis = 0
+
+    def convert(self, value: Any, name: str, size: int) -> Any:
+        if is_traced(value):
+            labels = as_array(value)
+            codes = jnp.unique(labels, return_inverse=True, size=labels.size)[1]
+            codes = jnp.where(labels == labels, codes, -1).astype(jnp.int32)
+        else:
+            codes = as_classes(value, None)[0]
+        if codes.shape != (size,):
+            raise SelectionError(f"{name} must have shape ({size},), not {codes.shape}.")
+        return codes
+
+    def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
+        return value, check_classes(value >= 0, rows.valid, name)
+
+
+@compiled(quick=True)
+def _in_turn(pool: Pool, importance: Any, groups: Any) -> tuple[Listing, jax.Array]:
+    """The valid rows by group and then by turn; and how many pairs share a group."""
+    size = len(pool.valid)
+    later = None if importance is None else jnp.where(pool.labeled, 0, -importance)
+    keys = [~pool.valid, groups, ~pool.labeled, later]
+    keys = [key for key in keys if key is not None]
+    order = jax.lax.sort((*keys, jnp.arange(size, dtype=jnp.int32)), num_keys=len(keys))[-1]
+    sizes = pool.valid.astype(jnp.float32)
+    sizes = sizes.sum() if groups is None else jax.ops.segment_sum(sizes, groups, size)
+    return Listing(order, pool.valid.sum(dtype=jnp.int32), groups), jnp.sum(sizes**2) / 2
+
+
+def _by_cosine(
+    rows: UnitRows, pool: Pool, *, similarity: Any, importance: Any, groups: Any, recall: float
+) -> tuple[Duplicates, Diagnosis]:
+    (listing, pairs), limit = _in_turn(pool, importance, groups), limit_for(jnp.asarray(similarity))
+    rows, found = narrowed(rows, pool.valid, limit, pairs), None
+    if recall < 1 and known(pairs, 0) > QUICK_PAIRS:
+        found = quick_sweep(rows, listing, pool.labeled, limit, recall)
+    if found is None:
+        announce(pairs, rows)
+        found = sweep(rows, listing, pool.labeled, limit)
+    return _from_matches(found, pool.valid), healthy()
+
+
+@compiled(quick=True)
+def _from_matches(found: Match, valid: jax.Array) -> Duplicates:
+    keep, rows = valid & (found.rows == NONE), jnp.arange(len(valid), dtype=jnp.int32)
+    original = jnp.where(keep, rows, jnp.minimum(found.rows, len(valid)))
+    return Duplicates(original, keep, jnp.where(found.rows < NONE, 1 - found.gaps, keep))
+
+
+def _by_kernel(
+    kernel: Operator, pool: Pool, *, similarity: Any, importance: Any, groups: Any, recall: float
+) -> tuple[Duplicates, Diagnosis]:
+    listing = _in_turn(pool, importance, groups)[0]
+    original, values = sweep_kernel(kernel, listing, pool.labeled, similarity)
+    return Duplicates(original, original == jnp.arange(len(original)), values), healthy()
+
+
+_KEYWORDS = {"importance": PerRow(), "groups": _Groups(), "recall": Static()}
+_BY_KERNEL = Method(_by_kernel, _KEYWORDS | {"similarity": Real(above=0)}, 2, staged=True)
+_COSINE_KEYWORDS = _KEYWORDS | {"similarity": Real(above=0, at_most=1)}
+_BY_COSINE = Method(_by_cosine, _COSINE_KEYWORDS, 1, staged=True, bind=bind_rows)

@@ -1,0 +1,144 @@
+"""The most similar row of another set."""
+
+from dataclasses import field
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import scipy
+
+from .._calls import run_staged
+from .._core.compilation import compiled
+from .._core.inputs import Real, Rows, as_features, as_real, is_sparse
+from .._core.operators import Kernel
+from .._core.records import record, static
+from .._core.status import Diagnosis, SelectionError, Status, healthy
+from .._core.tracing import is_traced
+from .._neighbors import Table, known, table_of
+from ._deduplicate import QUICK_PAIRS, as_recall
+from ._match import NONE, Listing, Match, announce, limit_for, match_listing, no_match, parts_of
+from ._quick import quick_match
+from ._rows import UnitRows, bind_rows, narrowed
+
+_AT_LEAST = Real(at_least=-1, at_most=1)
+_ANY_COSINE = -2.0  # below every one, whatever the rounding
+
+
+@record
+class Matches:
+    """The result of `nearest`, with an entry for each query.
+
+    Attributes:
+        indices: int32. The most similar reference, or the number of references if none is found.
+        similarity: Its cosine with the query, or −inf if none is found.
+        found: bool. Whether there is one. A row of zeros resembles nothing.
+        approximate: Whether a match may have been missed, as a `recall` below 1 allows.
+    """
+
+    indices: jax.Array
+    similarity: jax.Array
+    found: jax.Array
+    approximate: bool = static()
+    _diagnosis: Diagnosis = field(repr=False)
+
+    @property
+    def status(self) -> jax.Array:
+        """As in a `Selection`. After a fault under `jit`, nothing is found."""
+        return self._diagnosis.status
+
+    def check(self) -> Self:
+        """Raise as an eager call would have, after `jit` or `vmap`. Returns `self`."""
+        self._diagnosis.report()
+        return self
+
+
+def nearest(queries: Any, references: Any, *, at_least: Any = None, recall: float = 1.0) -> Matches:
+    """For each query, the most similar reference by cosine. Of equals, it is the first.
+
+    The search is exact, and its time goes as the queries times the references.
+
+    Args:
+        queries: Features, dense or sparse, with one row per item.
+        references: Likewise, with the same columns.
+        at_least: The least cosine that counts as a match. The higher it is, the quicker the search.
+        recall: Below 1, a quicker search finds at least this share of the matches. It checks that
+            on a sample of the queries. Under `jit` the search stays exact.
+
+    >>> import jaxsel
+    >>> matches = jaxsel.nearest([[0, 3], [1, 1]], [[1, 0], [0, 1]], at_least=0.9)
+    >>> matches.found.tolist(), matches.indices.tolist()
+    ([True, False], [1, 2])
+    """
+    sparse = is_sparse(queries) or is_sparse(references)
+    tables = _as_rows(queries, "queries", sparse), _as_rows(references, "references", sparse)
+    widths = [(x.features if isinstance(x, Table) else x).shape[1] for x in tables]
+    if widths[0] != widths[1]:
+        raise SelectionError(f"queries and references must have the same columns, not {widths}.")
+    at_least = _AT_LEAST.read(at_least, "at_least")
+    _AT_LEAST.check(at_least, "at_least", jnp.float32)
+    return run_staged(_nearest, *tables, at_least, recall=as_recall(recall))
+
+
+def _as_rows(data: Any, name: str, sparse: bool) -> Any:
+    if isinstance(data, Kernel):
+        raise SelectionError(f"{name} must be features, with one row per item, not a kernel.")
+    if is_sparse(data):
+        return as_features(data)
+    table = table_of(data, name)
+    if not sparse:
+        return table
+    from jax.experimental.sparse import BCOO
+
+    if is_traced(table):
+        return as_features(BCOO.fromdense(table.features, nse=table.features.size))
+    return as_features(scipy.sparse.csr_array(as_real(jax.device_get(table.features), name)))
+
+
+def _nearest(first: Any, second: Any, at_least: Any, *, recall: float) -> Matches:
+    (queries, own), (references, theirs) = _bound(first, "queries"), _bound(second, "references")
+    limit, in_range = _limit(at_least, jnp.result_type(queries.dtype, references.dtype))
+    checks = own | theirs | in_range
+    found, pairs = no_match(queries.size, limit.dtype), jnp.float32(queries.size * references.size)
+    if not known(checks.usable, True):
+        return _conclude(found, references.size, checks, False)
+    if at_least is not None:
+        references = narrowed(references, jnp.ones(references.size, bool), limit, pairs)
+        queries = queries.like(references)  # type: ignore[arg-type]
+    if recall < 1 and known(pairs, 0) > QUICK_PAIRS:
+        quick = quick_match(queries, references, limit, recall)
+        if quick is not None:
+            return _conclude(quick, references.size, checks, True)
+    announce(pairs, references)
+    asking, listed = (Listing(jnp.arange(x.size), jnp.int32(x.size)) for x in (queries, references))
+    for part, _ in parts_of(queries, asking):
+        matched = match_listing(part, jnp.full(len(part.rows), limit), references, listed, False)
+        found = _record(found, matched, part.rows)
+    return _conclude(found, references.size, checks, recall < 1)
+
+
+def _bound(source: Any, name: str) -> tuple[UnitRows, Diagnosis]:
+    size = source.size if isinstance(source, Table) else source.shape[0]
+    rows, _, diagnosis = bind_rows(source, jnp.ones(size, bool))
+    message = f"Row {{0}} of {name} holds NaN or infinity. Repair it, or leave it out."
+    return rows, Diagnosis(diagnosis.code, ((Status.NOT_FINITE, message),))  # type: ignore[return-value]
+
+
+@compiled("dtype", quick=True)
+def _limit(at_least: Any, dtype: Any) -> tuple[jax.Array, Diagnosis]:
+    if at_least is None:
+        return limit_for(jnp.array(_ANY_COSINE, dtype)), healthy()
+    at_least, in_range = _AT_LEAST.admit(at_least, "at_least", Rows(0, None, dtype))
+    return limit_for(at_least), in_range
+
+
+@compiled(quick=True)
+def _record(found: Match, matched: Match, rows: jax.Array) -> Match:
+    return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), found, matched)
+
+
+@compiled("approximate", quick=True)
+def _conclude(matched: Match, size: int, checks: Diagnosis, approximate: bool) -> Matches:
+    found = (matched.rows < NONE) & checks.usable
+    similarity = jnp.where(found, jnp.maximum(1 - matched.gaps, -1), -jnp.inf)
+    indices = jnp.where(found, matched.rows, size).astype(jnp.int32)
+    return Matches(indices, similarity, found, approximate, checks)

@@ -1,0 +1,125 @@
+"""Dropping, in turn, each row whose cosine to an earlier kept row reaches a threshold.
+
+A batch of rows is compared with the rows kept so far, and then settled among itself. Dropped rows
+take no further part, so a crowd of copies costs no more than one row.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .._core.compilation import compiled
+from .._neighbors import Tile, known, members_of, repeat
+from ._match import (
+    NONE,
+    TILE,
+    Listing,
+    Match,
+    for_passing_pairs,
+    match,
+    match_listing,
+    no_match,
+    parts_of,
+)
+from ._rows import BATCH, Part, UnitRows
+
+
+class _Progress(NamedTuple):
+    found: Match  # for each row of a part; none if it is kept
+    kept: jax.Array  # the places of those kept so far
+    count: jax.Array
+    done: jax.Array
+
+
+def sweep(rows: UnitRows, listing: Listing, fixed: jax.Array, limit: jax.Array) -> Match:
+    """For each row, the first kept row of the listing that it is a copy of. `fixed` rows stay."""
+    found = no_match(len(fixed), limit.dtype)
+    kept = listing._replace(count=jnp.int32(0))
+    for part, start in parts_of(rows, listing):
+        limits, state, end, skip = _start(part, fixed, limit, kept, listing.count - start)
+        if start:
+            state = state._replace(
+                found=match_listing(part, limits, rows, kept, True, known(skip, 0))
+            )
+
+        def step(state: _Progress, part: Part, limits: jax.Array) -> _Progress:
+            waiting = _waiting(state.found, limits)
+            earlier = match(
+                part, waiting, part, (state.kept, state.count), state.done, BATCH // TILE, True
+            )
+            return _settle(state, part, waiting, earlier)
+
+        state = repeat(
+            step, lambda x, end=end: end - x.done, state, part, limits, title="Rows settled"
+        )
+        found, kept = _record(found, kept, state, part.rows)
+    return found
+
+
+@compiled()
+def _start(part: Part, fixed: jax.Array, limit: jax.Array, kept: Listing, left: jax.Array) -> Any:
+    """Also says how many of the rows kept so far belong to earlier groups."""
+    size, skip = len(part.rows), jnp.int32(0)
+    if part.groups is not None and kept.groups is not None:
+        listed = jnp.arange(len(kept.rows)) < kept.count
+        skip = jnp.sum(listed & (kept.groups[kept.rows] < part.groups[0]))
+    start = _Progress(
+        no_match(size, limit.dtype), jnp.zeros(size, jnp.int32), *jnp.zeros(2, jnp.int32)
+    )
+    return jnp.where(fixed[part.rows], -1, limit), start, jnp.minimum(left, size), skip
+
+
+@compiled()
+def _waiting(found: Match, limits: jax.Array) -> jax.Array:
+    return jnp.where(found.rows < NONE, -1, limits)
+
+
+@compiled()
+def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> _Progress:
+    """Settle the next batch, given its matches among the rows kept before it."""
+    turns = jnp.arange(BATCH, dtype=jnp.int32)
+    places = state.done + turns
+    found = jax.tree.map(lambda old, new: jnp.minimum(old[places], new), state.found, earlier)
+    heads, limits = part.heads[places], limits[places]
+    alive = (found.rows == NONE) & heads.any(axis=1)
+    allowed = alive[:, None] & (turns[:, None] < turns)
+    if part.groups is not None:
+        allowed &= part.groups[places, None] == part.groups[places]
+    tile = Tile(jnp.where(allowed, heads @ heads.T, -jnp.inf), turns, turns, alive)
+    least = jnp.where(alive & (limits >= 0), 1 - limits - part.rounding, jnp.inf)
+
+    def add(gaps: jax.Array, theirs: jax.Array, mine: jax.Array) -> jax.Array:
+        found = part.gaps(places[mine], part, places[theirs])
+        return gaps.at[mine, theirs].set(
+            jnp.where(found <= limits[mine], found, jnp.inf), mode="drop"
+        )
+
+    gaps = for_passing_pairs(tile, least, add, jnp.full((BATCH, BATCH), jnp.inf, limits.dtype))
+    contested = gaps.min(axis=1) < jnp.inf
+    waiting = members_of(contested)
+
+    def decide(number: jax.Array, firsts: jax.Array) -> jax.Array:
+        turn = waiting[number]
+        return firsts.at[turn].set(
+            jnp.where((gaps[turn] < jnp.inf) & (firsts == BATCH), turns, BATCH).min()
+        )
+
+    firsts = jax.lax.fori_loop(0, contested.sum(), decide, jnp.full(BATCH, BATCH, jnp.int32))
+    dropped = firsts < BATCH
+    within = Match(part.rows[places[firsts]], gaps[turns, firsts])
+    found = jax.tree.map(lambda new, old: jnp.where(dropped, new, old), within, found)
+    stays = alive & ~dropped
+    return _Progress(
+        jax.tree.map(lambda x, new: x.at[places].set(new), state.found, found),
+        state.kept.at[state.count + turns].set(places[members_of(stays)], mode="drop"),
+        state.count + stays.sum(dtype=jnp.int32),
+        state.done + BATCH,
+    )
+
+
+@compiled()
+def _record(found: Match, kept: Listing, state: _Progress, rows: jax.Array) -> Any:
+    found = jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), found, state.found)
+    listed = kept.rows.at[kept.count + jnp.arange(len(rows))].set(rows[state.kept], mode="drop")
+    return found, kept._replace(rows=listed, count=kept.count + state.count)

@@ -1,0 +1,157 @@
+"""For each row, the candidates that could serve it: a few picks' worth, whatever k is.
+
+With many picks those are its nearest rows. With fewer, they are the nearest of a shortlist of
+typical and of heavy rows, so that the graph keeps its width and every row is still a client.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .._core.compilation import compiled
+from .._core.inputs import Pool
+from .._core.numerics import safe_divisor
+from .._neighbors import Neighbors, members_of, nearest, seed_of, uniforms_for, when
+from ._copies import WIDTH, Merged, merge_copies, typical_length
+
+PICKS_IN_REACH = 3
+NARROWEST = 16  # neighbours used, when nearly every row is a pick
+_ROWS_PER_PICK = WIDTH // PICKS_IN_REACH  # on the shortlist
+_CLOSEST = 11  # a row and the neighbours that measure its density, and that peaks spread along
+_HOPS = 6
+# A row's log odds for the shortlist: this times the log of the share of its neighbours that are
+# less dense, and this much for each hop within which it has the best odds.
+_TYPICALITY, _PEAK_BONUS = 6.0, 2.0
+_LEAST_SHARE = 0.03  # so that the least typical rows keep some odds
+_CERTAIN = 200.0  # log odds that no typicality outweighs
+
+
+class Neighborhoods(NamedTuple):
+    """The result of `neighborhoods`. A row that is merged into a copy has no neighbours.
+
+    Attributes:
+        local: Each row's nearest rows.
+        serving: Each row's nearest shortlisted or labelled rows. Then come the peak of density
+            above it, and its nearest labelled row, either of which may be farther.
+        reach: The squared distance of the last of those nearest.
+        weights: Each row's own, and those of its copies.
+        priority: Between 0 and 1, and lowest for copies.
+        copies: The rows that were merged.
+        shortlisted: Whether the picks are so few that the shortlist leaves rows out.
+    """
+
+    local: Neighbors
+    serving: Neighbors
+    reach: jax.Array
+    weights: jax.Array
+    priority: jax.Array
+    copies: jax.Array
+    shortlisted: jax.Array
+
+
+def neighborhoods(
+    points: jax.Array, pool: Pool, importance: jax.Array | None, key: jax.Array | None
+) -> Neighborhoods:
+    """The graph on which to choose `pool.k` rows."""
+    merged = merge_copies(points, pool, importance)
+    local, left = merged.local, merged.left
+    listed, priority, peaks, shortlisted, labeled = _shortlist(points, pool, merged, key)
+    serving = when(shortlisted, lambda: nearest(points, points, WIDTH, left, listed), lambda: local)
+    # A labelled row outside the search's reach must count too.
+    to_labeled = when(
+        labeled, lambda: nearest(points, points, WIDTH, left, pool.labeled), lambda: serving
+    )
+    serving, reach, copies = _within_reach(pool, left, listed, serving, peaks, to_labeled)
+    return Neighborhoods(local, serving, reach, merged.weights, priority, copies, shortlisted)
+
+
+@compiled(quick=True)
+def random_priority(pool: Pool, key: jax.Array | None) -> jax.Array:
+    """A number in (0, 1) for each row, which padding does not change."""
+    seed, ranks = jnp.uint32(0) if key is None else seed_of(key), jnp.arange(len(pool.valid))
+    return (
+        jnp.zeros(len(ranks), jnp.float32)
+        .at[members_of(pool.active)]
+        .set(uniforms_for(seed, ranks))
+    )
+
+
+@compiled()
+def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | None) -> Any:
+    """The shortlist with the labelled rows, each row's priority, and the peak above each row."""
+    size, rows = len(points), jnp.arange(len(points), dtype=jnp.int32)
+    local, distinct, uniforms = (
+        merged.local,
+        merged.left & pool.candidates,
+        random_priority(pool, key),
+    )
+    real = merged.left[:, None] & (local.indices < size)
+    others = jnp.where(real, local.indices, rows[:, None])
+    wanted = _ROWS_PER_PICK * (pool.k + pool.labeled.sum()).astype(jnp.float32)
+
+    sparsity = jnp.where(real, local.distances, 0)[:, :_CLOSEST].sum(axis=1)
+    typical = jnp.mean(sparsity[others] > sparsity[:, None], axis=1) + _LEAST_SHARE
+    shares = merged.weights / safe_divisor(merged.weights.sum())
+    mass = shares + shares[others[:, :_CLOSEST]].mean(axis=1) + jnp.finfo(jnp.float32).tiny
+    odds = _TYPICALITY * jnp.log(typical) + jnp.log(mass) - jnp.log(-jnp.log(uniforms))
+    # A row that alone weighs as much as an entry of the shortlist stands for is on it.
+    odds = jnp.where(distinct, odds + _CERTAIN * (shares * wanted > 2), -jnp.inf).astype(
+        jnp.float32
+    )
+
+    # The best row of an isolated cluster stays the best at every hop, however small the cluster.
+    def hop(state: Any, _: None) -> Any:
+        peaks, bonus = state
+        around = peaks[others[:, :_CLOSEST]]
+        heights = odds[around]
+        best = jnp.where(heights == heights.max(axis=1, keepdims=True), around, size).min(axis=1)
+        peaks = jnp.where(odds[best] > odds[peaks], best, peaks)
+        return (peaks, bonus + _PEAK_BONUS * (peaks == rows)), None
+
+    peaks, odds = jax.lax.scan(hop, (rows, odds), length=_HOPS)[0]
+    if pool.limits is None:
+        listed = distinct & _among_largest(odds, wanted)
+    else:
+        listed = pool.limits.shortlist(odds, distinct, wanted, _ROWS_PER_PICK)
+    priority = (distinct + uniforms).astype(points.dtype) / 2
+    to_peak = jnp.square(points - points[peaks]) @ jnp.ones(points.shape[1], points.dtype)
+    to_peak = jnp.where(distinct[peaks] & merged.left, to_peak, jnp.inf)
+    peak = Neighbors(peaks[:, None], to_peak[:, None])
+    return listed | pool.labeled, priority, peak, jnp.any(distinct & ~listed), pool.labeled.any()
+
+
+def _among_largest(odds: jax.Array, count: jax.Array) -> jax.Array:
+    """A mask of the `count` highest odds. Positive floats sort as their bits do, and far sooner."""
+    bits = (odds.clip(-2 * _CERTAIN) + 2 * _CERTAIN).view(jnp.int32)
+    return bits >= jnp.sort(bits, stable=False)[jnp.maximum(len(odds) - count, 0).astype(int)]
+
+
+@compiled()
+def _within_reach(
+    pool: Pool,
+    left: jax.Array,
+    listed: jax.Array,
+    serving: Neighbors,
+    peaks: Neighbors,
+    to_labeled: Neighbors,
+) -> tuple[Neighbors, jax.Array, jax.Array]:
+    per_pick = listed.sum() / (pool.k + pool.labeled.sum())
+    used = jnp.arange(WIDTH) < jnp.maximum(PICKS_IN_REACH * per_pick, NARROWEST)
+    used &= left[:, None] & jnp.isfinite(serving.distances)
+    distances = jnp.where(used, serving.distances, jnp.inf)
+    reach = jnp.where(used, serving.distances, 0).max(axis=1)
+    labeled = jnp.where(left[:, None] & pool.labeled.any(), to_labeled.distances[:, :1], jnp.inf)
+    extras = jnp.hstack([peaks.indices, to_labeled.indices[:, :1]])
+    known = jnp.any(used[..., None] & (serving.indices[..., None] == extras[:, None]), axis=1)
+    further = jnp.where(known, jnp.inf, jnp.hstack([peaks.distances, labeled]))
+    serving = Neighbors(jnp.hstack([serving.indices, extras]), jnp.hstack([distances, further]))
+    return serving, reach, pool.active & ~left
+
+
+def at_least_typical(reach: jax.Array, weights: jax.Array, share: float) -> jax.Array:
+    """Squared distances, raised to that of `share` times their typical length.
+
+    A tight cluster's rows see only each other. Without this, serving it would seem worth nothing.
+    """
+    return jnp.maximum(reach, safe_divisor((share * typical_length(reach, weights > 0)) ** 2))

@@ -1,0 +1,83 @@
+"""Inverted lists: each query has one cell, and each reference is listed in several."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import PartitionSpec
+
+from .._core.compilation import compiled
+from .._core.records import record, static
+from ._indexing import order_by
+
+_TILE = 128  # queries; fewer would not repay gathering the references
+_TILES_IN_A_BLOCK = 16
+
+
+@record
+class Cells:
+    """Each query's cell, and each reference's cells, nearest first. `count` stands for none."""
+
+    homes: jax.Array
+    probes: jax.Array
+    count: int = static()
+
+
+class Lists(NamedTuple):
+    """Rows sorted by cell. Cell c has those from `starts[c]` to `starts[c + 1]`."""
+
+    queries: jax.Array
+    query_starts: jax.Array
+    references: jax.Array
+    reference_starts: jax.Array
+    tile_starts: jax.Array
+    blocks: jax.Array  # how many calls of `map_tiles` cover the queries
+
+
+@compiled()
+def lists_of(cells: Cells, asking: jax.Array, listed: jax.Array) -> Lists:
+    def by_cell(numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
+        order = order_by(numbers, cells.count)
+        starts = jnp.searchsorted(numbers[order], jnp.arange(cells.count + 1, dtype=jnp.int32))
+        return order, starts.astype(jnp.int32)
+
+    queries, query_starts = by_cell(jnp.where(asking, cells.homes, cells.count))
+    # A list then starts with the cell's own rows, so cutting it short loses the farthest.
+    pairs, reference_starts = by_cell(jnp.where(listed, cells.probes.T, cells.count).ravel())
+    tiles = jnp.pad(jnp.cumsum(-(-jnp.diff(query_starts) // _TILE), dtype=jnp.int32), (1, 0))
+    blocks = -(-tiles[-1] // _block_length())
+    return Lists(queries, query_starts, pairs % len(listed), reference_starts, tiles, blocks)
+
+
+def map_tiles(function: Callable[..., Any], number: jax.Array, lists: Lists, *shared: Any) -> Any:
+    """One block of `function(queries, stretch of their cell's list, *shared)`, with its rows."""
+
+    def on_tile(tile: jax.Array, lists: Lists, shared: Any) -> Any:
+        cell = jnp.sum(lists.tile_starts[1:-1] <= tile)
+        places = lists.query_starts[cell] + _TILE * (tile - lists.tile_starts[cell])
+        places += jnp.arange(_TILE, dtype=jnp.int32)
+        asking = places < lists.query_starts[cell + 1]
+        rows = lists.queries[jnp.where(asking, places, places[0])]
+        start = lists.reference_starts[cell]
+        stretch = start, jnp.where(asking[0], lists.reference_starts[cell + 1], start)
+        return jnp.where(asking, rows, len(lists.queries)), function(rows, stretch, *shared)
+
+    def on_device(tiles: jax.Array, *others: Any) -> Any:
+        return jax.lax.map(lambda x: on_tile(x, *others), tiles, batch_size=_tiles_at_once())
+
+    run: Callable[..., Any] = on_device
+    if (mesh := jax.sharding.get_abstract_mesh()).size > 1 and not mesh.manual_axes:
+        split, whole = PartitionSpec(mesh.axis_names), PartitionSpec()
+        run = jax.shard_map(run, in_specs=(split, whole, whole), out_specs=split, check_vma=False)
+    tiles = number * _block_length() + jnp.arange(_block_length(), dtype=jnp.int32)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), run(tiles, lists, shared))
+
+
+def _tiles_at_once() -> int | None:
+    """A CPU does best on one tile, which stays in its cache. An accelerator needs many."""
+    return None if jax.default_backend() == "cpu" else 256
+
+
+def _block_length() -> int:
+    return (_tiles_at_once() or _TILES_IN_A_BLOCK) * max(jax.sharding.get_abstract_mesh().size, 1)

@@ -1,0 +1,120 @@
+"""Control flow for staged methods: JAX's own when traced, and Python's in an eager call.
+
+An eager call thus reads files a block at a time, shows its progress, answers Ctrl-C, and compiles
+only the branches that it takes. A staged method never asks which kind of call it is in.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._core.progress import PATIENCE, progress_bar
+from .._core.tracing import is_traced
+
+T = TypeVar("T")
+
+_MOST_THREADS = 8  # beyond that they wait for Python's lock
+_STARTED: ContextVar[float | None] = ContextVar("started", default=None)
+
+
+@contextmanager
+def one_call() -> Iterator[None]:
+    """Loops in here show a bar once the call has run for a while, however short each is."""
+    token = _STARTED.set(_STARTED.get() or time.monotonic())
+    try:
+        yield
+    finally:
+        _STARTED.reset(token)
+
+
+def _progress(title: str | None, total: int) -> AbstractContextManager[Callable[[int], Any]]:
+    if title is None or not total:
+        return nullcontext(lambda steps: None)
+    elapsed = time.monotonic() - (_STARTED.get() or time.monotonic())
+    return progress_bar(None, title, total, delay=max(PATIENCE - elapsed, 0), leave=False)
+
+
+def known(number: Any, otherwise: Any) -> Any:
+    """A scalar as a Python number, which may set a shape; or `otherwise` if it is traced."""
+    return otherwise if is_traced(number) else np.asarray(number).item()
+
+
+def when(condition: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
+    """`lax.cond`, for branches that are staged themselves."""
+    if is_traced(condition):
+        return jax.lax.cond(condition, then, otherwise)
+    return then() if np.asarray(condition) else otherwise()
+
+
+def repeat(
+    step: Callable[..., T], left: Callable[[T], Any], state: T, *arguments: Any, title: str | None
+) -> T:
+    """Apply `step(state, *arguments)` until no work is `left(state)`."""
+    if is_traced(state, arguments):
+        return jax.lax.while_loop(lambda x: left(x) > 0, lambda x: step(x, *arguments), state)
+    remaining = known(left(state), None)
+    with _progress(title, remaining) as advance:
+        while remaining > 0:
+            state, before = step(state, *arguments), remaining
+            remaining = known(left(state), None)
+            advance(before - remaining)
+    return state
+
+
+def fold_blocks(
+    step: Callable[..., Any],
+    combine: Callable[[T, Any], T],
+    count: Any,
+    state: T,
+    *arguments: Any,
+    title: str | None,
+) -> T:
+    """Fold `step(number, *arguments)` into `state`, in order, for `count` independent blocks."""
+    if is_traced(count, state, arguments):
+        return jax.lax.fori_loop(
+            0, jnp.int32(count), lambda number, x: combine(x, step(number, *arguments)), state
+        )
+    count, wide, device = known(count, None), jax.enable_x64.value, jax.default_device.value
+
+    def run(number: int) -> Any:
+        with jax.enable_x64(wide), jax.default_device(device):  # a thread inherits no setting
+            return jax.block_until_ready(step(np.int32(number), *arguments))
+
+    # XLA cannot spread one block's small products over a CPU's cores, so blocks run side by side.
+    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        with _progress(title, count) as advance:
+            # The first block compiles the program for the others.
+            for numbers in range(min(count, 1)), range(1, count):
+                for result in threads.map(run, numbers):
+                    state = combine(state, result)
+                    advance(1)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+    return state
+
+
+def fill_rows(
+    step: Callable[..., tuple[Any, T]], count: Any, blank: T, *arguments: Any, title: str | None
+) -> T:
+    """Write `count` blocks into `blank`, which is used up. A step gives rows and their values.
+
+    Rows past the end are dropped.
+    """
+    return fold_blocks(step, _write, count, blank, *arguments, title=title)
+
+
+def _written(filled: T, block: tuple[Any, T]) -> T:
+    rows, values = block
+    return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), filled, values)
+
+
+_write = jax.jit(_written, donate_argnums=0)

@@ -1,0 +1,71 @@
+"""Orders, samples and sums that padding does not change, and that are quick to compile."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._core.numerics import safe_divisor
+
+_UNIT_BITS = 29  # of the 31 in an int32, which leaves room for rounding up
+
+
+def order_by(keys: jax.Array, highest: int = 1) -> jax.Array:
+    """A stable argsort of whole numbers up to `highest`.
+
+    On CPU, XLA sorts bare integers several times sooner than pairs. So each pass packs some of a
+    key's bits above those of its position.
+    """
+    bits = max(len(keys) - 1, 1).bit_length()
+    positions = order = jnp.arange(len(keys), dtype=jnp.uint32)
+    for shift in range(0, highest.bit_length(), 32 - bits):
+        digits = (keys[order] if shift else keys).astype(jnp.uint32) >> shift
+        places = jnp.sort(digits << bits | positions, stable=False) & np.uint32(2**bits - 1)
+        order = order[places] if shift else places
+    return order.astype(jnp.int32)
+
+
+def members_of(mask: jax.Array) -> jax.Array:
+    """The rows of a mask, and then the others."""
+    return order_by(~mask)
+
+
+def hashed(numbers: jax.Array) -> jax.Array:
+    """32 well-mixed bits for each whole number, by the finaliser of MurmurHash3."""
+    words = numbers.astype(jnp.uint32) + np.uint32(1)
+    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35):
+        words = (words ^ (words >> shift)) * np.uint32(factor)
+    return words ^ (words >> 16)
+
+
+def seed_of(key: jax.Array) -> jax.Array:
+    """A seed for `uniforms_for`."""
+    words = jax.random.key_data(key)
+    return hashed(hashed(words) + jnp.arange(len(words), dtype=jnp.uint32)).sum(dtype=jnp.uint32)
+
+
+def uniforms_for(seed: jax.Array, numbers: jax.Array) -> jax.Array:
+    """A float in (0, 1) for each number. It breaks ties, and has no law to keep."""
+    return ((hashed(hashed(numbers) + seed) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+def spread(mask: jax.Array, count: jax.Array | int, room: int) -> tuple[jax.Array, jax.Array]:
+    """`room` rows, of which up to `count` are spread evenly over a mask; and a mask of those.
+
+    Each is drawn from a run of its own, in case the rows repeat in a cycle.
+    """
+    total, runs = mask.sum(dtype=jnp.uint32), jnp.arange(room, dtype=jnp.uint32)
+    count = jnp.minimum(jnp.minimum(count, room).astype(jnp.uint32), total)
+    length, spare = jnp.divmod(total, jnp.maximum(count, 1))
+    starts = runs * length + runs * spare // jnp.maximum(count, 1)
+    places = jnp.where(runs < count, starts + hashed(runs) % jnp.maximum(length, 1), runs)
+    return members_of(mask)[places], runs < count
+
+
+def exact_units(values: jax.Array, bound: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Values as integers, and their unit, for sums that stay within `bound`.
+
+    Sums of integers do not depend on their order, which an accelerator leaves to chance.
+    """
+    unit = jnp.exp2(jnp.ceil(jnp.log2(safe_divisor(bound))) - _UNIT_BITS).astype(values.dtype)
+    unit = jnp.maximum(unit, jnp.finfo(values.dtype).tiny)
+    return jnp.round(values * (1 / unit)).astype(jnp.int32), unit

@@ -1,0 +1,238 @@
+"""Nearest neighbours: among all references if they are few, and otherwise in cells."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._core.compilation import compiled, top_along_rows
+from .._core.numerics import safe_divisor
+from .._core.operators import pairwise_distances
+from ._cells import Cells, Lists, lists_of, map_tiles
+from ._driver import fill_rows, when
+from ._indexing import exact_units, hashed, members_of, spread
+from ._scan import Tile, by_products, scan
+
+_CELL = 256  # references to a cell, on average
+_MOST_CELLS = 2**16 - 1
+_LLOYD_ROUNDS = 2
+_LLOYD_STRIDE = 8  # one reference in so many places the centres
+_BUCKETS = 128
+_EXACT_CHUNK = 1024
+_LEAST, _MOST = 2.0**-120, 2.0**127  # distances that stay normal floats with any low bits
+_RESOLVED = 2.0**-14  # of ‖x‖², above which a distance by products has two digits
+_ROUNDINGS = 16  # likewise, below which it has none
+
+
+class Effort(NamedTuple):
+    """How hard a search tries."""
+
+    longest: int  # the most references that one query is compared with; a power of two
+    probes: int  # the cells that list each reference
+    exact: bool = False  # whether each list's nearest are found for certain, with all their digits
+
+
+QUICK = Effort(2**12, 5)
+
+
+class Neighbors(NamedTuple):
+    """For each query its nearest references, nearest first."""
+
+    indices: jax.Array  # the number of references where there is none
+    distances: jax.Array  # squared; infinite where there is none
+
+
+def nearest(
+    queries: jax.Array,
+    references: jax.Array,
+    count: int,
+    asking: jax.Array,
+    listed: jax.Array,
+    effort: Effort = QUICK,
+) -> Neighbors:
+    """The `count` nearest of the `listed` references, for the queries that are `asking`.
+
+    The time is linear in both. Rows outside the masks must be finite, and change nothing.
+    """
+    cells = partition(queries, references, asking, listed, effort)
+    return search(queries, references, count, asking, listed, cells, None, effort)
+
+
+def partition(
+    queries: jax.Array,
+    references: jax.Array,
+    asking: jax.Array,
+    listed: jax.Array,
+    effort: Effort = QUICK,
+) -> Cells:
+    """Cells by k-means. Few references share one: that depends on their number, not on shapes."""
+    if len(references) <= effort.longest:
+        return _one_cell(len(queries), len(references), 1, 1)
+    start, used, sample, either, many = _start(references, asking, listed, effort.longest)
+
+    def by_centers() -> Cells:
+        def cells_of(points: jax.Array, rows: jax.Array) -> jax.Array:
+            return nearest(points, centers, effort.probes, rows, used).indices
+
+        centers = start
+        for _ in range(_LLOYD_ROUNDS):
+            centers = move_centers(references, sample, cells_of(references, sample), centers)
+        if queries is references:
+            probes = homes = cells_of(references, either)
+        else:
+            probes, homes = cells_of(references, listed), cells_of(queries, asking)
+        return Cells(homes[:, 0], probes, len(start))
+
+    single = partial(_one_cell, len(queries), len(references), effort.probes, len(start))
+    return when(many, by_centers, single)
+
+
+@compiled("queries", "references", "probes", "count")
+def _one_cell(queries: int, references: int, probes: int, count: int) -> Cells:
+    own = jnp.full((references, probes), count, jnp.int32).at[:, 0].set(0)
+    return Cells(jnp.zeros(queries, jnp.int32), own, count)
+
+
+@compiled()
+def _start(references: jax.Array, asking: jax.Array, listed: jax.Array, longest: int) -> Any:
+    """The first centres and their mask; the rows that move them, and those that need a cell."""
+    total, numbers = listed.sum(), jnp.arange(len(listed))
+    rows, used = spread(listed, total // _CELL, min(len(listed) // _CELL, _MOST_CELLS))
+    drawn = (numbers < total) & (hashed(numbers) % _LLOYD_STRIDE == 0)
+    sample = jnp.zeros_like(listed).at[members_of(listed)].set(drawn)
+    either = asking | listed if asking.shape == listed.shape else listed
+    return references[rows], used, sample, either, total > longest
+
+
+@compiled()
+def move_centers(
+    points: jax.Array, weights: jax.Array, homes: jax.Array, centers: jax.Array
+) -> jax.Array:
+    """One round of Lloyd's method, given each row's nearest centres. An empty cell stays put."""
+    homes, weights = homes[:, 0], weights.astype(points.dtype)
+    shares = weights / safe_divisor(jax.ops.segment_sum(weights, homes, len(centers)))[homes]
+    # Summed as integers, in a unit for each cell, so that every host finds the same centres.
+    peaks = jnp.where(weights > 0, jnp.abs(points - centers[homes]).max(axis=1), 0)
+    bounds = jnp.zeros(len(centers), points.dtype).at[homes].max(peaks, mode="drop")[:, None]
+    moves, _ = exact_units(shares[:, None] * (points - centers[homes]), bounds[homes])
+    return (
+        centers + jax.ops.segment_sum(moves, homes, len(centers)) * exact_units(bounds, bounds)[1]
+    )
+
+
+def search(
+    queries: jax.Array,
+    references: jax.Array,
+    count: int,
+    asking: jax.Array,
+    listed: jax.Array,
+    cells: Cells,
+    found: Neighbors | None = None,
+    effort: Effort = QUICK,
+) -> Neighbors:
+    """`nearest` in given cells. Rows that do not ask keep what was `found`, which is used up.
+
+    Products are quick, but cannot tell close neighbours apart far from a tile's origin. The rows
+    for which that happens are searched again, exactly.
+    """
+
+    def run(state: tuple[Neighbors, jax.Array], asking: jax.Array, exact: bool) -> Any:
+        lists = lists_of(cells, asking, listed)
+        step = partial(_block, count=count, longest=effort.longest, exact=exact)
+        return fill_rows(step, lists.blocks, state, lists, queries, references, title="Neighbours")
+
+    none, blurred = _blank(queries, len(references), count)
+    found, blurred = run((found or none, blurred), asking, effort.exact)
+    if effort.exact:
+        return found
+    return when(blurred.any(), lambda: run((found, ~blurred), blurred, True)[0], lambda: found)
+
+
+@compiled("count")
+def _blank(queries: jax.Array, references: int, count: int) -> tuple[Neighbors, jax.Array]:
+    shape = len(queries), count
+    none = jnp.full(shape, references, jnp.int32), jnp.full(shape, jnp.inf, queries.dtype)
+    return Neighbors(*none), jnp.zeros(len(queries), bool)
+
+
+@compiled("count", "longest", "exact")
+def _block(
+    number: jax.Array,
+    lists: Lists,
+    queries: jax.Array,
+    references: jax.Array,
+    count: int,
+    longest: int,
+    exact: bool,
+) -> Any:
+    def on_tile(rows: jax.Array, stretch: Any, queries: Any, references: Any, listed: Any) -> Any:
+        stretch = stretch[0], jnp.minimum(stretch[1], stretch[0] + longest)
+        if exact:
+            return _exactly(queries[rows], references, listed, stretch, count), rows < 0
+        return _roughly(queries[rows], references, listed, stretch, count, longest)
+
+    return map_tiles(on_tile, number, lists, queries, references, lists.references)
+
+
+def _exactly(
+    queries: jax.Array, references: jax.Array, listed: jax.Array, stretch: Any, count: int
+) -> Neighbors:
+    def merge(best: Neighbors, tile: Tile) -> Neighbors:
+        both = jnp.hstack([best.distances, jnp.where(tile.real, tile.values.T, jnp.inf)])
+        nearness, places = top_along_rows(-both, count)
+        old = jnp.take_along_axis(best.indices, places.clip(max=count - 1), axis=1)
+        return Neighbors(jnp.where(places < count, old, tile.rows[places - count]), -nearness)
+
+    def measure(rows: jax.Array) -> jax.Array:
+        return pairwise_distances(queries, references[rows]).T
+
+    none = _blank(queries, len(references), count)[0]
+    return scan(measure, merge, none, listed, stretch, min(_EXACT_CHUNK, len(references)))
+
+
+def _roughly(
+    queries: jax.Array,
+    references: jax.Array,
+    listed: jax.Array,
+    stretch: Any,
+    count: int,
+    longest: int,
+) -> tuple[Neighbors, jax.Array]:
+    """On CPU, `top_k` costs several times the products. This takes only minima.
+
+    The low bits of a distance make way for its position in the list. References fall into buckets,
+    anew for each chunk so that no order of the rows is unlucky, and a bucket keeps its two nearest.
+    """
+    origin, low = queries[0], np.int32(longest - 1)
+    queries = queries - origin
+
+    def measure(rows: jax.Array) -> jax.Array:
+        return by_products(references[rows] - origin, queries)[0].astype(jnp.float32)
+
+    def merge(best: Any, tile: Tile) -> Any:
+        bits = jnp.where(tile.real[:, None], tile.values, _MOST).clip(_LEAST, _MOST).view(jnp.int32)
+        packed, mix = bits & ~low | tile.positions[:, None], hashed(tile.positions[0])
+        shuffle = (jnp.arange(2 * _BUCKETS, dtype=jnp.uint32) * (mix | 1) + (mix >> 16)) % len(bits)
+        first, second = best
+        for half in jnp.split(packed[shuffle], 2):
+            first, second = jnp.minimum(first, half), jnp.minimum(second, jnp.maximum(first, half))
+        return first, second
+
+    empty = jnp.full((_BUCKETS, len(queries)), _MOST, jnp.float32).view(jnp.int32)
+    best = scan(measure, merge, (empty, empty), listed, stretch, 2 * _BUCKETS)
+    best = jnp.concatenate(best).view(jnp.float32)
+
+    def following(last: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        least = jnp.where(best > last, best, _MOST).min(axis=0)
+        return least, least
+
+    found = jax.lax.scan(following, jnp.zeros(len(queries), jnp.float32), length=count)[1].T
+    real, bits = found < _MOST, found.view(jnp.int32)
+    indices = jnp.where(real, listed[stretch[0] + (bits & low)], len(references))
+    squares, distances = jnp.sum(queries**2, axis=1), (bits & ~low).view(jnp.float32)
+    rounding = _ROUNDINGS * jnp.finfo(queries.dtype).eps * squares[:, None] + _LEAST
+    distances = jnp.where(real, jnp.where(distances > rounding, distances, 0), jnp.inf)
+    blurred = real[:, 0] & (jnp.where(real, distances, 0).max(axis=1) < _RESOLVED * squares)
+    return Neighbors(indices, distances.astype(queries.dtype)), blurred
