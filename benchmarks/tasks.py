@@ -41,7 +41,9 @@ def load(folder: Path, name: str, seed: int | None = None) -> Task:
         pool = np.random.default_rng(seed).permutation(pool)[: _MOST_ROWS.get(name)]
     if name == "debian":
         features = normalize(features)
-        features = PCA(128, svd_solver="covariance_eigh").fit(features[~is_test]).transform(features)
+        features = (
+            PCA(128, svd_solver="covariance_eigh").fit(features[~is_test]).transform(features)
+        )
     features = datasets.standardized(features, pool) if name == "letter" else features
     features = features - features[pool].mean(axis=0)
     features = (features / np.sqrt(np.sum(features[pool] ** 2) / len(pool))).astype(np.float32)

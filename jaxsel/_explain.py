@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ._calls import Method, compute_with
-from ._core.compilation import compiled
+from ._core.compilation import stage
 from ._core.inputs import Pool, Subset, as_indices
 from ._core.operators import FEW_FEATURES, Operator, pairwise_distances
 from ._core.records import per_pick, per_row, record, row_per_row, static
@@ -120,13 +120,13 @@ def _assign(measure: Any, valid: jax.Array, filled: jax.Array, dtype: Any) -> _A
     return repeat(_add_picks, lambda x: len(filled) - x.done, start, measure, filled, title=None)
 
 
-@compiled("slots", "dtype", quick=True)
+@stage("slots", "dtype")
 def _start(valid: jax.Array, slots: int, dtype: Any) -> _Assignment:
     squares, owners = jnp.where(valid, jnp.inf, 0).astype(dtype), jnp.zeros(len(valid), jnp.int32)
     return _Assignment(squares, owners, jnp.zeros(slots, dtype), jnp.int32(0))
 
 
-@compiled()
+@stage()
 def _add_picks(state: _Assignment, measure: Any, filled: jax.Array) -> _Assignment:
     size, slots = len(state.squares), len(filled)
     width = min(max(_TILE_ENTRIES // size, _FEWEST_PICKS), slots)
@@ -174,13 +174,13 @@ def _of_table(table: Table, pool: Pool, *, picks: jax.Array) -> tuple[Explanatio
     return _conclude(found, pool, picks, frame.unit)
 
 
-@compiled(quick=True)
+@stage()
 def _placed(block: jax.Array, frame: Frame, rows: jax.Array, valid: jax.Array) -> Any:
     valid = valid.at[rows].get(mode="fill", fill_value=False)
     return valid[:, None] * frame.place(block), valid
 
 
-@compiled(quick=True)
+@stage()
 def _with_differences(
     found: _Assignment, block: jax.Array, picked: jax.Array, valid: jax.Array
 ) -> tuple[_Assignment, jax.Array]:
@@ -189,7 +189,7 @@ def _with_differences(
     return found._replace(squares=squares), blurred.any()
 
 
-@compiled()
+@stage()
 def _add_block(whole: _Assignment, block: tuple[jax.Array, _Assignment]) -> _Assignment:
     rows, part = block
     squares, owners = (
@@ -198,7 +198,7 @@ def _add_block(whole: _Assignment, block: tuple[jax.Array, _Assignment]) -> _Ass
     return _Assignment(squares, owners, whole.totals + part.totals, whole.done)
 
 
-@compiled(quick=True)
+@stage()
 def _conclude(
     found: _Assignment, pool: Pool, picks: jax.Array, unit: jax.Array
 ) -> tuple[Explanation, Diagnosis]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.compilation import compiled, trim_rows
+from .._core.compilation import compiled, stage, trim_rows
 from .._core.inputs import Pool
 from .._core.records import Mark, map_marked
 from .._core.results import Picks, Selection, conclude
@@ -36,7 +36,7 @@ def pick(
 pick_compiled = compiled("method", "slots", "settings", quick=True)(pick)
 
 
-@compiled("trusted", quick=True)
+@stage("trusted")
 def _finish(picks: Picks, pool: Pool, empty: jax.Array | None, trusted: bool) -> Picks:
     checks = picks.diagnosis if trusted else picks.diagnosis | _check_distinct(picks.indices, pool)
     used = jnp.arange(len(picks.indices)) < pool.k

@@ -67,7 +67,8 @@ def is_on_host(*trees: Any) -> bool:
 def beside(*trees: Any) -> Iterator[None]:
     """An eager call, whose work and results go to the device that its data is committed to."""
     placed = [x for x in jax.tree.leaves(trees) if getattr(x, "committed", False)]
-    with one_call(), jax.default_device(placed[0].device if placed else jax.default_device.value):
+    device = placed[0].device if placed else jax.default_device.value
+    with one_call(), jax.default_device(device), jax.transfer_guard_host_to_device("allow"):
         yield
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled, largest
+from .._core.compilation import largest, stage
 from .._core.operators import Operator, squared_distances
 from .._graph import SparseSimilarities
 from .._neighbors import columns_at_once, repeat
@@ -31,7 +31,7 @@ def sweep_kernel(
     return repeat(_settle, lambda x: x.waiting, start, *arguments, title="Rows settled")[:2]
 
 
-@compiled(quick=True)
+@stage()
 def _start(listing: Listing, threshold: jax.Array) -> tuple[jax.Array, _Progress]:
     size = len(listing.rows)
     turns = jnp.zeros(size, jnp.int32).at[listing.rows].set(jnp.arange(size, dtype=jnp.int32))
@@ -39,7 +39,7 @@ def _start(listing: Listing, threshold: jax.Array) -> tuple[jax.Array, _Progress
     return turns, _Progress(original, jnp.zeros(size, threshold.dtype), jnp.int32(listing.count))
 
 
-@compiled(quick=True)
+@stage()
 def _settle(
     state: _Progress,
     kernel: Any,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._calls import Method, compute_with
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.inputs import (
     Keyword,
     PerRow,
@@ -134,7 +134,7 @@ def as_recall(recall: Any) -> float:
     return float(number)
 
 
-@compiled()
+@stage()
 def _emptied(found: Duplicates) -> Duplicates:
     usable = found._diagnosis.usable
     original = jnp.where(usable, found.original, len(found.keep))
@@ -162,7 +162,7 @@ class _Groups(Keyword):
         return value, check_classes(value >= 0, rows.valid, name)
 
 
-@compiled(quick=True)
+@stage()
 def _in_turn(pool: Pool, importance: Any, groups: Any) -> tuple[Listing, jax.Array]:
     """The valid rows by group and then by turn; and how many pairs share a group."""
     size = len(pool.valid)
@@ -188,7 +188,7 @@ def _by_cosine(
     return _from_matches(found, pool.valid), healthy()
 
 
-@compiled(quick=True)
+@stage()
 def _from_matches(found: Match, valid: jax.Array) -> Duplicates:
     keep, rows = valid & (found.rows == NONE), jnp.arange(len(valid), dtype=jnp.int32)
     original = jnp.where(keep, rows, jnp.minimum(found.rows, len(valid)))

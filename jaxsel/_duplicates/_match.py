@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.compilation import compiled, peak_along
+from .._core.compilation import peak_along, stage
 from .._core.status import warn
 from .._neighbors import Tile, fill_rows, known, scan
 from ._rows import Part, UnitRows, part_length
@@ -67,7 +67,7 @@ def parts_of(rows: UnitRows, listing: Listing, first: int = 0) -> Any:
         yield replace(rows.load(numbers), groups=groups, turns=turns), start
 
 
-@compiled("length")
+@stage("length")
 def _stretch(listing: Listing, start: int, size: int, length: int) -> Any:
     places = start + jnp.arange(length)
     rows = jnp.where(places < listing.count, listing.rows[places], size).astype(jnp.int32)
@@ -87,14 +87,14 @@ def match_listing(
     return best
 
 
-@compiled("first")
+@stage("first")
 def _still_open(part: Part, best: Match, limits: jax.Array, first: bool) -> Any:
     count = jnp.where(part.heads.any(axis=1), jnp.arange(len(part.rows)) + 1, 0).max()
     limits = jnp.where(first & (best.rows < NONE), -1, jnp.minimum(limits, best.gaps))
     return jnp.arange(len(part.rows), dtype=jnp.int32), count, limits
 
 
-@compiled()
+@stage()
 def _better(best: Match, found: Match) -> Match:
     return jax.tree.map(partial(jnp.where, found.gaps < best.gaps), found, best)
 
@@ -117,7 +117,7 @@ def match(
     return fill_rows(step, tiles, blank, *arguments, title="Comparing" if tiles > TILE else None)
 
 
-@compiled("first")
+@stage("first")
 def _match_tile(
     number: jax.Array,
     start: jax.Array,

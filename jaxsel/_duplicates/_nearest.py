@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import scipy
 
 from .._calls import run_staged
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.inputs import Real, Rows, as_features, as_real, is_sparse
 from .._core.operators import Kernel
 from .._core.records import record, static
@@ -123,7 +123,7 @@ def _bound(source: Any, name: str) -> tuple[UnitRows, Diagnosis]:
     return rows, Diagnosis(diagnosis.code, ((Status.NOT_FINITE, message),))  # type: ignore[return-value]
 
 
-@compiled("dtype", quick=True)
+@stage("dtype")
 def _limit(at_least: Any, dtype: Any) -> tuple[jax.Array, Diagnosis]:
     if at_least is None:
         return limit_for(jnp.array(_ANY_COSINE, dtype)), healthy()
@@ -131,12 +131,12 @@ def _limit(at_least: Any, dtype: Any) -> tuple[jax.Array, Diagnosis]:
     return limit_for(at_least), in_range
 
 
-@compiled(quick=True)
+@stage()
 def _record(found: Match, matched: Match, rows: jax.Array) -> Match:
     return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), found, matched)
 
 
-@compiled("approximate", quick=True)
+@stage("approximate")
 def _conclude(matched: Match, size: int, checks: Diagnosis, approximate: bool) -> Matches:
     found = (matched.rows < NONE) & checks.usable
     similarity = jnp.where(found, jnp.maximum(1 - matched.gaps, -1), -jnp.inf)

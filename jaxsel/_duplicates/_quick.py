@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._neighbors import Effort, Neighbors, fill_rows, known, members_of, nearest, order_by, spread
 from ._match import NONE, Listing, Match, match_listing, no_match, parts_of
 from ._rows import BATCH, Part, UnitRows
@@ -118,7 +118,7 @@ def _heads(rows: UnitRows, size: int) -> jax.Array:
     return fill_rows(step, -(-size // _BLOCK), blank, title="Reading")
 
 
-@compiled()
+@stage()
 def _turns(listing: Listing) -> tuple[jax.Array, jax.Array]:
     """Each row's place in a listing of all rows, and whether that counts."""
     places = jnp.arange(len(listing.rows), dtype=jnp.int32)
@@ -126,7 +126,7 @@ def _turns(listing: Listing) -> tuple[jax.Array, jax.Array]:
     return turns, turns < listing.count
 
 
-@compiled()
+@stage()
 def _linked(labels: jax.Array, found: Neighbors, radius: jax.Array, groups: Any) -> jax.Array:
     """Connected components, each named by its least row, once near neighbours are linked too."""
     rows = jnp.arange(len(labels))[:, None]
@@ -142,7 +142,7 @@ def _linked(labels: jax.Array, found: Neighbors, radius: jax.Array, groups: Any)
     return jax.lax.while_loop(lambda x: jnp.any(x[:, None] != x[others]), join, labels)
 
 
-@compiled()
+@stage()
 def _by_component(listing: Listing, labels: jax.Array) -> Listing:
     """The rows that are not alone, with their components as groups."""
     size = len(labels)
@@ -152,13 +152,13 @@ def _by_component(listing: Listing, labels: jax.Array) -> Listing:
     )
 
 
-@compiled()
+@stage()
 def _distinct(candidates: jax.Array, rows: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
     wanted = candidates.at[rows].get(mode="fill", fill_value=NONE).clip(max=size)
     return jnp.unique(wanted, return_inverse=True, size=len(rows), fill_value=size)
 
 
-@compiled()
+@stage()
 def _compared(best: Match, part: Part, others: Part, places: jax.Array, limit: jax.Array) -> Match:
     gaps = part.gaps(jnp.arange(len(places)), others, places)
     better = (gaps <= limit) & (gaps < best.gaps[part.rows]) & others.heads[places].any(axis=1)

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.inputs import Features, is_bcoo
 from .._core.numerics import safe_divisor, unit_rows
 from .._core.operators import Bound, bind_compiled, clean, map_entries, row_peaks, row_sums
@@ -106,7 +106,7 @@ class DenseRows:
         return self if best == len(widths) else DenseRows(self.table, axes[:, : widths[best] - 1])
 
 
-@compiled()
+@stage()
 def _load_dense(block: jax.Array, rows: jax.Array, size: int, axes: jax.Array | None) -> Part:
     block = jnp.where(jnp.isfinite(block) & (rows < size)[:, None], block, 0)
     units = unit_rows(block / safe_divisor(row_peaks(block))[:, None])
@@ -120,13 +120,13 @@ def _with_rest(components: jax.Array, units: jax.Array) -> jax.Array:
     return jnp.column_stack([components, jnp.sqrt((rest - jnp.sum(components**2, axis=1)).clip(0))])
 
 
-@compiled()
+@stage()
 def _sample(among: jax.Array, size: int) -> jax.Array:
     rows, used = spread(among, 2 * _SAMPLE, 2 * _SAMPLE)
     return jnp.where(used, rows, size)
 
 
-@compiled("widths")
+@stage("widths")
 def _try_axes(units: jax.Array, limit: jax.Array, widths: tuple[int, ...]) -> Any:
     """Principal axes from half of a sample; what a pair costs at each width, and then in full."""
     fitted, tried, width = units[::2], units[1::2], units.shape[1]
@@ -182,7 +182,7 @@ class SparseRows:
         return replace(self, buckets=_SPARSE_WIDTHS[best])
 
 
-@compiled()
+@stage()
 def _sparse_heads(sparse: SparseRows, rows: jax.Array) -> jax.Array:
     """The rows themselves, if they have so few columns."""
     places = jnp.full(sparse.size, len(rows)).at[rows].set(jnp.arange(len(rows)), mode="drop")
@@ -194,7 +194,7 @@ def _sparse_heads(sparse: SparseRows, rows: jax.Array) -> jax.Array:
     return jnp.sqrt(heads.at[places, buckets].add(sparse.values**2, mode="drop"))
 
 
-@compiled()
+@stage()
 def _try_buckets(sparse: SparseRows, rows: jax.Array, limit: jax.Array) -> jax.Array:
     heads = [_sparse_heads(replace(sparse, buckets=x), rows) for x in _SPARSE_WIDTHS]
     in_full = _SPARSE_COST * jnp.maximum(sparse.starts[-1] / sparse.size, _SLAB)
@@ -242,7 +242,7 @@ def bind_rows(source: Any, valid: jax.Array) -> Bound:
     return Bound(DenseRows(Table(features)), None, bind_table(Table(features), valid).diagnosis)  # type: ignore[arg-type]
 
 
-@compiled()
+@stage()
 def _unit_entries(features: Features, valid: jax.Array) -> Any:
     features, diagnosis = clean(features, valid)
     peaks = safe_divisor(row_peaks(features))
@@ -253,12 +253,12 @@ def _unit_entries(features: Features, valid: jax.Array) -> Any:
     return (owners, columns, features.data / lengths[owners]), jnp.all(steps >= 0), diagnosis
 
 
-@compiled()
+@stage()
 def _sorted(entries: Any) -> Any:
     return tuple(jax.lax.sort(entries, num_keys=2))
 
 
-@compiled("size", "width")
+@stage("size", "width")
 def _sparse_rows(entries: Any, size: int, width: int) -> SparseRows:
     # One blank entry, so that even a matrix of zeros has one to read.
     owners, columns, values = (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._neighbors import Tile, known, members_of, repeat
 from ._match import (
     NONE,
@@ -57,7 +57,7 @@ def sweep(rows: UnitRows, listing: Listing, fixed: jax.Array, limit: jax.Array) 
     return found
 
 
-@compiled()
+@stage()
 def _start(part: Part, fixed: jax.Array, limit: jax.Array, kept: Listing, left: jax.Array) -> Any:
     """Also says how many of the rows kept so far belong to earlier groups."""
     size, skip = len(part.rows), jnp.int32(0)
@@ -70,12 +70,12 @@ def _start(part: Part, fixed: jax.Array, limit: jax.Array, kept: Listing, left: 
     return jnp.where(fixed[part.rows], -1, limit), start, jnp.minimum(left, size), skip
 
 
-@compiled()
+@stage()
 def _waiting(found: Match, limits: jax.Array) -> jax.Array:
     return jnp.where(found.rows < NONE, -1, limits)
 
 
-@compiled()
+@stage()
 def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> _Progress:
     """Settle the next batch, given its matches among the rows kept before it."""
     turns = jnp.arange(BATCH, dtype=jnp.int32)
@@ -118,7 +118,7 @@ def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> 
     )
 
 
-@compiled()
+@stage()
 def _record(found: Match, kept: Listing, state: _Progress, rows: jax.Array) -> Any:
     found = jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), found, state.found)
     listed = kept.rows.at[kept.count + jnp.arange(len(rows))].set(rows[state.kept], mode="drop")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
 from .._neighbors import Neighbors, members_of, nearest, seed_of, uniforms_for, when
@@ -49,6 +49,16 @@ class Neighborhoods(NamedTuple):
     copies: jax.Array
     shortlisted: jax.Array
 
+    @property
+    def on_merit(self) -> jax.Array:
+        """The rows that no tie rule need be blamed for, even if their gain rounds to nothing."""
+        return _on_merit(self.weights, self.copies)
+
+
+@stage()
+def _on_merit(weights: jax.Array, copies: jax.Array) -> jax.Array:
+    return copies | (weights > 0)
+
 
 def neighborhoods(
     points: jax.Array, pool: Pool, importance: jax.Array | None, key: jax.Array | None
@@ -66,7 +76,7 @@ def neighborhoods(
     return Neighborhoods(local, serving, reach, merged.weights, priority, copies, shortlisted)
 
 
-@compiled(quick=True)
+@stage()
 def random_priority(pool: Pool, key: jax.Array | None) -> jax.Array:
     """A number in (0, 1) for each row, which padding does not change."""
     seed, ranks = jnp.uint32(0) if key is None else seed_of(key), jnp.arange(len(pool.valid))
@@ -77,7 +87,7 @@ def random_priority(pool: Pool, key: jax.Array | None) -> jax.Array:
     )
 
 
-@compiled()
+@stage()
 def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | None) -> Any:
     """The shortlist with the labelled rows, each row's priority, and the peak above each row."""
     size, rows = len(points), jnp.arange(len(points), dtype=jnp.int32)
@@ -127,7 +137,7 @@ def _among_largest(odds: jax.Array, count: jax.Array) -> jax.Array:
     return bits >= jnp.sort(bits, stable=False)[jnp.maximum(len(odds) - count, 0).astype(int)]
 
 
-@compiled()
+@stage()
 def _within_reach(
     pool: Pool,
     left: jax.Array,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
 from .._neighbors import Neighbors, partition, repeat, search
@@ -43,13 +43,13 @@ def merge_copies(points: jax.Array, pool: Pool, importance: jax.Array | None) ->
     return repeat(step, lambda state: state.work, first, title=None)
 
 
-@compiled()
+@stage()
 def _start(points: jax.Array, pool: Pool, importance: jax.Array | None) -> tuple[jax.Array, ...]:
     weights = pool.active * pool.mass(points.dtype) * (1 if importance is None else importance)
     return pool.active, weights, jnp.array(-1, points.dtype)
 
 
-@compiled()
+@stage()
 def _merge(
     local: Neighbors, left: jax.Array, weights: jax.Array, radius: jax.Array, labeled: jax.Array
 ) -> tuple[jax.Array, ...]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from .._constraints import Pass, constrained
-from .._core.compilation import compiled, top_along_rows
+from .._core.compilation import stage, top_along_rows
 from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
 from .._core.results import Picks
@@ -70,25 +70,25 @@ def cover_given(edges: Edges, pool: Pool, key: Any, slots: int, tolerance: Toler
     return with_gains(edges, pool, cover(edges, pool, priority, slots, tolerance))
 
 
-@compiled(quick=True)
+@stage()
 def _centrality(edges: Edges, pool: Pool) -> jax.Array:
     totals = edges.totals(exact_units(edges.values, edges.values.sum())[0], len(pool.valid))
     return (totals / safe_divisor(totals.max())).astype(edges.values.dtype)
 
 
-@compiled("slots", quick=True)
+@stage("slots")
 def _start(edges: Edges, pool: Pool, slots: int) -> _Cover:
     blank = jnp.full(slots, len(pool.valid), jnp.int32), jnp.full(slots, -1, edges.values.dtype)
     wanted = jnp.minimum(pool.k, pool.candidates.sum()).astype(jnp.int32)
     return _Cover(edges.served_by(pool.labeled), pool.candidates, *blank, wanted)
 
 
-@compiled(quick=True)
+@stage()
 def _by_gain(picks: jax.Array, gains: jax.Array) -> jax.Array:
     return picks[jnp.argsort(-gains, stable=True)]
 
 
-@compiled("tolerance")
+@stage("tolerance")
 def _within_limits(
     start: _Cover, edges: Edges, priority: jax.Array, pool: Pool, tolerance: Tolerance
 ) -> tuple[jax.Array, jax.Array]:
@@ -107,7 +107,7 @@ def _within_limits(
     return found.indices, jnp.where(found.indices < len(pool.valid), found.gains, -1)
 
 
-@compiled("tolerance")
+@stage("tolerance")
 def _round(
     state: _Cover,
     edges: Edges,
@@ -171,11 +171,11 @@ def _accept(
     return accepted & (jnp.cumsum(accepted) <= most)
 
 
-@compiled()
-def with_gains(edges: Edges, pool: Pool, picks: jax.Array, distinct: Any = False) -> Picks:
+@stage()
+def with_gains(edges: Edges, pool: Pool, picks: jax.Array, on_merit: Any = False) -> Picks:
     """A selector's result, with what each pick adds to the labelled rows and the picks before it.
 
-    A pick is informative if it adds something, or if its row is known to be `distinct`.
+    A pick is informative if it adds something, or if its row is `on_merit`.
     """
     slots, size = len(picks), len(pool.valid)
     turns = jnp.where(pool.labeled, -1, jnp.full(size, slots, edges.values.dtype))
@@ -193,5 +193,5 @@ def with_gains(edges: Edges, pool: Pool, picks: jax.Array, distinct: Any = False
 
     start = jnp.zeros_like(edges.values[:, 0]), jnp.zeros(slots, turns.dtype), jnp.bool_(True)
     gains = jax.lax.while_loop(lambda state: state[2], improve, start)[1]
-    informative = (gains > 0) | jnp.broadcast_to(distinct, size)[picks]
+    informative = (gains > 0) | jnp.broadcast_to(on_merit, size)[picks]
     return Picks(picks, GreedyInfo(gains), check_gains(gains), informative=informative)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.operators import Operator
 from .._core.records import record
 from .._core.status import SelectionError
@@ -49,7 +49,7 @@ class Edges(NamedTuple):
         return zeros.at[self.candidates].add(entries, mode="drop", wrap_negative_indices=False)
 
 
-@compiled(quick=True)
+@stage()
 def _weighted(edges: Edges, weights: jax.Array) -> Edges:
     per_line = weights if edges.clients is None else weights[edges.clients]
     return edges._replace(values=per_line[:, None] * edges.values)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled, top_along_rows
+from .._core.compilation import stage, top_along_rows
 from .._core.inputs import Pool
 from .._neighbors import exact_units, repeat, uniforms_for
 from ._edges import Edges
@@ -37,7 +37,7 @@ def swap(edges: Edges, pool: Pool, picks: jax.Array, rounds: int) -> jax.Array:
     return repeat(_round, lambda state: state.rounds, start, *arguments, title="Swaps").best
 
 
-@compiled()
+@stage()
 def _start(edges: Edges, picks: jax.Array, rounds: int) -> tuple[Edges, _Search]:
     """In whole units. An edge that is worth less than one keeps one, since 0 is no edge."""
     values = exact_units(edges.values, edges.values.max(axis=1).sum())[0]
@@ -45,7 +45,7 @@ def _start(edges: Edges, picks: jax.Array, rounds: int) -> tuple[Edges, _Search]
     return edges, _Search(picks, jnp.int32(0), picks, jnp.float32(_SHARE), jnp.int32(rounds))
 
 
-@compiled()
+@stage()
 def _round(
     state: _Search, edges: Edges, labeled: jax.Array, available: jax.Array, limits: Any
 ) -> _Search:

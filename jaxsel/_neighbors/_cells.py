@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.records import record, static
 from ._indexing import order_by
 
@@ -35,7 +35,7 @@ class Lists(NamedTuple):
     blocks: jax.Array  # how many calls of `map_tiles` cover the queries
 
 
-@compiled()
+@stage()
 def lists_of(cells: Cells, asking: jax.Array, listed: jax.Array) -> Lists:
     def by_cell(numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
         order = order_by(numbers, cells.count)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.compilation import compiled, top_along_rows
+from .._core.compilation import stage, top_along_rows
 from .._core.inputs import Pool
 from .._core.operators import Operator
 from ._driver import fill_rows
@@ -53,7 +53,7 @@ def top_rows(
     return fill_rows(step, blocks, blank, kernel, queries, among, title="Neighbours")
 
 
-@compiled("count", "by_distance", quick=True)
+@stage("count", "by_distance")
 def _block(
     number: jax.Array,
     kernel: Operator,

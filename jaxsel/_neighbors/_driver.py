@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._core.compilation import stage
 from .._core.progress import PATIENCE, progress_bar
 from .._core.tracing import is_traced
 
@@ -85,7 +86,8 @@ def fold_blocks(
     count, wide, device = known(count, None), jax.enable_x64.value, jax.default_device.value
 
     def run(number: int) -> Any:
-        with jax.enable_x64(wide), jax.default_device(device):  # a thread inherits no setting
+        # A thread inherits no setting.
+        with jax.enable_x64(wide), jax.default_device(device), jax.transfer_guard("allow"):
             return jax.block_until_ready(step(np.int32(number), *arguments))
 
     # XLA cannot spread one block's small products over a CPU's cores, so blocks run side by side.
@@ -112,9 +114,7 @@ def fill_rows(
     return fold_blocks(step, _write, count, blank, *arguments, title=title)
 
 
-def _written(filled: T, block: tuple[Any, T]) -> T:
+@stage(donates=True)
+def _write(filled: T, block: tuple[Any, T]) -> T:
     rows, values = block
     return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), filled, values)
-
-
-_write = jax.jit(_written, donate_argnums=0)

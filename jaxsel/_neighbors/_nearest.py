@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.compilation import compiled, top_along_rows
+from .._core.compilation import stage, top_along_rows
 from .._core.numerics import safe_divisor
 from .._core.operators import pairwise_distances
 from ._cells import Cells, Lists, lists_of, map_tiles
@@ -89,13 +89,13 @@ def partition(
     return when(many, by_centers, single)
 
 
-@compiled("queries", "references", "probes", "count")
+@stage("queries", "references", "probes", "count")
 def _one_cell(queries: int, references: int, probes: int, count: int) -> Cells:
     own = jnp.full((references, probes), count, jnp.int32).at[:, 0].set(0)
     return Cells(jnp.zeros(queries, jnp.int32), own, count)
 
 
-@compiled()
+@stage()
 def _start(references: jax.Array, asking: jax.Array, listed: jax.Array, longest: int) -> Any:
     """The first centres and their mask; the rows that move them, and those that need a cell."""
     total, numbers = listed.sum(), jnp.arange(len(listed))
@@ -106,7 +106,7 @@ def _start(references: jax.Array, asking: jax.Array, listed: jax.Array, longest:
     return references[rows], used, sample, either, total > longest
 
 
-@compiled()
+@stage()
 def move_centers(
     points: jax.Array, weights: jax.Array, homes: jax.Array, centers: jax.Array
 ) -> jax.Array:
@@ -147,17 +147,24 @@ def search(
     found, blurred = run((found or none, blurred), asking, effort.exact)
     if effort.exact:
         return found
-    return when(blurred.any(), lambda: run((found, ~blurred), blurred, True)[0], lambda: found)
+    again, spare = _any(blurred)
+    return when(again, lambda: run((found, spare), blurred, True)[0], lambda: found)
 
 
-@compiled("count")
+@stage()
+def _any(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """And an array like the mask, to be used up."""
+    return mask.any(), ~mask
+
+
+@stage("count")
 def _blank(queries: jax.Array, references: int, count: int) -> tuple[Neighbors, jax.Array]:
     shape = len(queries), count
     none = jnp.full(shape, references, jnp.int32), jnp.full(shape, jnp.inf, queries.dtype)
     return Neighbors(*none), jnp.zeros(len(queries), bool)
 
 
-@compiled("count", "longest", "exact")
+@stage("count", "longest", "exact")
 def _block(
     number: jax.Array,
     lists: Lists,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.numerics import safe_divisor
 from .._core.operators import (
     Bound,
@@ -54,14 +54,14 @@ def frame_of(table: Table, valid: jax.Array) -> tuple[Table, Frame]:
     return table, _frame(table.take(rows))
 
 
-@compiled("room")
+@stage("room")
 def _sample_of(valid: jax.Array, size: int, room: int) -> tuple[jax.Array, jax.Array]:
     """Rows spread over the first `size`. Where they are too few, they repeat."""
     rows, used = spread(valid & (jnp.arange(len(valid)) < size), room, room)
     return rows[jnp.arange(room) % used.sum().clip(1)], used
 
 
-@compiled()
+@stage()
 def _frame(sample: jax.Array) -> Frame:
     sample = jnp.where(jnp.isfinite(sample), sample, 0)
     origin = jnp.sort(sample, axis=0)[_MEDIAN_OF // 2]
@@ -93,7 +93,7 @@ def bind_features(source: Any, valid: jax.Array) -> Bound:
     return Bound(DenseProducts(_of_kernel(kernel, valid)), empty, diagnosis)
 
 
-_check_unit = compiled()(check_scale)
+_check_unit = stage()(check_scale)
 
 
 def points_of(kernel: Any) -> tuple[jax.Array, jax.Array | None]:
@@ -102,7 +102,7 @@ def points_of(kernel: Any) -> tuple[jax.Array, jax.Array | None]:
     return products.points, rate
 
 
-@compiled()
+@stage()
 def _rate(points: jax.Array, valid: jax.Array) -> jax.Array:
     """That of the default bandwidth. It is rounded, so that no order of the sums can show."""
     shares = valid.astype(points.dtype) / safe_divisor(valid.sum())
@@ -128,7 +128,7 @@ def _in_units(kernel: Operator, valid: jax.Array) -> tuple[jax.Array, Any]:
     return _by_kernel(kernel, valid), 1
 
 
-@compiled()
+@stage()
 def _factor(kernel: Operator) -> Any:
     return kernel.factor()
 
@@ -146,7 +146,7 @@ def _of_table(table: Table, valid: jax.Array) -> tuple[jax.Array, jax.Array, Dia
     return _on_every_device(points), frame.unit, check_rows(faulty, valid, table.dtype)
 
 
-@compiled()
+@stage()
 def _basis(sample: jax.Array, used: jax.Array, frame: Frame) -> jax.Array:
     sample = used[:, None] * frame.place(sample)
     # Every row has the same say, so that a wild one cannot take all directions.
@@ -166,7 +166,7 @@ def _directions(kernel: Operator, used: jax.Array) -> jax.Array:
     return jnp.where(singular > _NULL * singular[0], vectors / safe_divisor(singular), 0)
 
 
-@compiled()
+@stage()
 def _project(
     block: jax.Array, rows: jax.Array, valid: jax.Array, frame: Frame, basis: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
@@ -181,7 +181,7 @@ def _at_length(points: jax.Array, squares: jax.Array) -> jax.Array:
     return points * jnp.sqrt(squares.clip(0) / safe_divisor(jnp.sum(points**2, axis=1)))[:, None]
 
 
-@compiled()
+@stage()
 def _by_kernel(kernel: Operator, valid: jax.Array) -> jax.Array:
     if isinstance(kernel, SparseProducts):
         points = kernel.matmul(_directions(kernel, valid))

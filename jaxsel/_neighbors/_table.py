@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.inputs import as_matrix, is_sparse
 from .._core.operators import Bound, Kernel, as_kernel, check_finite
 from .._core.records import record
@@ -113,12 +113,12 @@ class Table:
         return blank
 
 
-@compiled("dtype")
+@stage("dtype")
 def _gather(features: jax.Array, kept: Any, rows: jax.Array, dtype: np.dtype) -> jax.Array:
     return features[rows if kept is None else kept[rows]].astype(dtype)
 
 
-@compiled("dtype")
+@stage("dtype")
 def _cast(block: jax.Array, dtype: np.dtype) -> jax.Array:
     return block.astype(dtype)
 
@@ -142,7 +142,7 @@ def bind_table(table: Table, valid: jax.Array) -> Bound:
     return Bound(table, None, check_rows(faulty, valid, table.dtype))  # type: ignore[arg-type]
 
 
-@compiled()
+@stage()
 def _is_faulty(block: jax.Array, rows: jax.Array) -> jax.Array:
     return is_faulty(block)
 
@@ -152,6 +152,6 @@ def is_faulty(block: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(block), 0, jnp.ones((), block.dtype)).max(axis=1) > 0
 
 
-@compiled("dtype")
+@stage("dtype")
 def check_rows(faulty: jax.Array, valid: jax.Array, dtype: np.dtype) -> Diagnosis:
     return check_finite(faulty & valid, dtype)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from .._calls import staged
 from .._constraints import Constraints
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.inputs import Importance, Switch
 from .._core.numerics import in_blocks, safe_divisor, unit_rows
 from .._core.operators import Stored, standardized
@@ -51,7 +51,7 @@ def select_on_graph(
     picks = when(
         graph.shortlisted, lambda: swap(edges, pool, greedy, C.SWAP_ROUNDS), lambda: greedy
     )
-    return with_gains(edges, pool, picks, graph.copies)
+    return with_gains(edges, pool, picks, graph.on_merit)
 
 
 @staged(importance=Importance(), exact=Switch(), constraints=Constraints())
@@ -69,7 +69,7 @@ def select_on_given_graph(
     return cover_given(edges, pool, key, k, SEQUENTIAL if exact else ROUGH)
 
 
-@compiled()
+@stage()
 def _rescaled(edges: Edges) -> Edges:
     """From nearly 0 at a row's farthest neighbour to 1 at its nearest."""
     high = edges.best(edges.values)[:, None]
@@ -78,7 +78,7 @@ def _rescaled(edges: Edges) -> Edges:
     return edges._replace(values=jnp.where(edges.values > 0, worth + _LEAST_WORTH, 0))
 
 
-@compiled()
+@stage()
 def _agreement(graph: Neighborhoods, signals: jax.Array, rate: jax.Array | None) -> Edges:
     """What each candidate is worth to a row, beyond the least of those in its reach."""
     candidates, distances = graph.serving
@@ -106,7 +106,7 @@ class _Diffusion(NamedTuple):
     steps: jax.Array
 
 
-@compiled()
+@stage()
 def _start_diffusion(
     points: jax.Array, rate: jax.Array | None, pool: Pool, local: Neighbors, copies: jax.Array
 ) -> tuple[_Diffusion, jax.Array, jax.Array]:
@@ -140,6 +140,6 @@ def _components(points: jax.Array, rate: jax.Array | None, rows: jax.Array) -> j
     return in_blocks(signals, len(points), 8 * len(landmarks))
 
 
-@compiled()
+@stage()
 def _diffuse(state: _Diffusion, neighbors: jax.Array, shares: jax.Array) -> _Diffusion:
     return _Diffusion(averaged(state.signals, neighbors, shares), state.steps - 1)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from .._calls import staged
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.inputs import Count, Importance
 from .._core.records import slot_per_row
 from .._core.status import check_solver
@@ -110,14 +110,14 @@ def kmeans_in_cells(
     return _conclude(end, pool, weights, tol, max_steps)
 
 
-@compiled()
+@stage()
 def _savings(graph: Neighborhoods) -> Edges:
     """The inertia that a centre on each candidate would save."""
     saved = at_least_typical(graph.reach, graph.weights, 1)[:, None] - graph.serving.distances
     return Edges(graph.serving.indices, graph.weights[:, None] * saved.clip(0))
 
 
-@compiled()
+@stage()
 def _assign(
     points: jax.Array,
     weights: jax.Array,
@@ -139,7 +139,7 @@ def _assign(
     return Clustering(centers, clusters, distances, inertia, progress, before.steps + 1)
 
 
-@compiled("max_steps")
+@stage("max_steps")
 def _conclude(
     end: Clustering, pool: Pool, weights: jax.Array, tol: jax.Array, max_steps: int
 ) -> Picks:

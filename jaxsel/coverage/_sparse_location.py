@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from .._calls import staged
 from .._constraints import Constraints, as_mask
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.inputs import Importance, Switch
 from .._graph import (
     FINE,
@@ -53,12 +53,12 @@ def on_nearest(
     points, rate = points_of(kernel)
     graph = neighborhoods(points, pool, importance, key)._replace(local=None)  # type: ignore[arg-type]
     picks = cover(_beyond_reach(graph, rate), pool, graph.priority, k, FINE)
-    copies = graph.copies
+    on_merit = graph.on_merit
     del graph
     # Gains come from each row's nearest picks, in reach or not, so they sum to the objective.
     served = nearest(points, points, WIDTH, *_active_and_chosen(pool, picks))
-    edges, distinct = _whole(served, pool, importance, rate)
-    return with_gains(edges, pool, picks, distinct | copies)
+    edges = _whole(served, pool, importance, rate)
+    return with_gains(edges, pool, picks, on_merit)
 
 
 def _similarity(distances: jax.Array, rate: jax.Array | None) -> jax.Array:
@@ -66,7 +66,7 @@ def _similarity(distances: jax.Array, rate: jax.Array | None) -> jax.Array:
     return 1 - distances / 2 if rate is None else jnp.exp(-rate * distances)
 
 
-@compiled()
+@stage()
 def _beyond_reach(graph: Neighborhoods, rate: jax.Array | None) -> Edges:
     """Each row is taken to have a pick at the edge of its reach already."""
     candidates, distances = graph.serving
@@ -79,19 +79,18 @@ def _beyond_reach(graph: Neighborhoods, rate: jax.Array | None) -> Edges:
     return Edges(candidates, graph.weights[:, None] * values)
 
 
-@compiled()
+@stage()
 def _active_and_chosen(pool: Pool, picks: jax.Array) -> tuple[jax.Array, jax.Array]:
     return pool.active, pool.labeled | as_mask(picks, len(pool.valid))
 
 
-@compiled()
+@stage()
 def _whole(
     served: Neighbors, pool: Pool, importance: jax.Array | None, rate: jax.Array | None
-) -> tuple[Edges, jax.Array]:
-    """Under a wide kernel a gain may round to nothing, so this also marks the distinct rows."""
+) -> Edges:
     weights = pool.mass(served.distances.dtype) * (1 if importance is None else importance)
     values = weights[:, None] * jnp.maximum(_similarity(served.distances, rate), 0)
-    return Edges(served.indices, values), (weights > 0) & (served.distances[:, 1] > 0)
+    return Edges(served.indices, values)
 
 
 @staged(importance=Importance(), constraints=Constraints())
@@ -105,7 +104,7 @@ def on_most_similar(
     return with_gains(whole.weighted(importance), pool, picks)
 
 
-@compiled()
+@stage()
 def _above_least(similar: TopRows, pool: Pool) -> tuple[Edges, Edges]:
     """The similarities above the least in each row's reach, and the similarities themselves."""
     rows, values = similar.rows, jnp.where(pool.active[:, None], similar.scores, -jnp.inf)

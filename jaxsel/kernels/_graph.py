@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._calls import Method, compute_with
-from .._core.compilation import compiled
+from .._core.compilation import stage
 from .._core.inputs import (
     Count,
     Pool,
@@ -114,7 +114,7 @@ def _from_rows(matrix: Any) -> Edges:
     return Edges(candidates, values, np.repeat(own, lines))
 
 
-@compiled()
+@stage()
 def _from_entries(matrix: Any) -> Edges:
     """A line for each entry, since a traced matrix does not tell the lengths of its rows."""
     size, (rows, columns) = matrix.shape[0], matrix.indices.T.astype(jnp.int32)
@@ -183,7 +183,7 @@ _BY_COSINE = replace(_BY_KERNEL, function=partial(_search, unit_rows=True))
 _ON_POINTS = replace(_BY_KERNEL, bind=bind_points)
 
 
-@compiled()
+@stage()
 def _with_diagonal(
     kernel: Operator, valid: jax.Array, indices: jax.Array, values: jax.Array
 ) -> _Lists:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
@@ -75,6 +76,31 @@ def compiled(
     return decorate
 
 
+def stage(
+    *static_argnames: str, donates: bool = False
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`compiled`, for one stage of a staged method. An eager call always compiles it quickly.
+
+    A method has dozens of stages, whose time goes on products and on memory. The options leave
+    those as they are, and halve the wait for a first call.
+
+    Args:
+        static_argnames: As for `jax.jit`.
+        donates: Whether the first argument is used up.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            flags = tuple((quick_options(args, kwargs, longest=math.inf) or {}).items())
+            jitted = _jit(function, static_argnames, True, flags, memory_limit(), donates)
+            return jitted(*args, **kwargs)
+
+        return sends_to_device(call)
+
+    return decorate
+
+
 @functools.cache
 def _jit(
     function: Callable[..., T],
@@ -82,6 +108,7 @@ def _jit(
     ours: bool,
     flags: tuple[tuple[str, Any], ...],
     limit: str,  # the memory limit is checked while tracing, so a new one must miss the cache
+    donates: bool = False,
 ) -> Callable[..., T]:
     def traced(*args: Any, **kwargs: Any) -> T:
         _guard.make_room()
@@ -96,6 +123,7 @@ def _jit(
         traced,
         static_argnums=[names.index(name) for name in static_argnames],
         static_argnames=static_argnames,
+        donate_argnums=(0,) * donates,
         compiler_options=dict(flags) or None,
     )
 

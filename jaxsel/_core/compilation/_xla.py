@@ -25,10 +25,10 @@ if jax.__version_info__ < (0, 11):
 _QUICK = {name: value for name, value in _QUICK.items() if name not in os.getenv("XLA_FLAGS", "")}
 
 
-def quick_options(*arguments: Any) -> dict[str, Any] | None:
+def quick_options(*arguments: Any, longest: float = _LONGEST_QUICK_AXIS) -> dict[str, Any] | None:
     """Options that shorten compilation on CPU. JAX takes them only for an outermost `jit`."""
     leaves = jax.tree.leaves(arguments)
-    if longest_axis(leaves) > _LONGEST_QUICK_AXIS or jax.default_backend() != "cpu":
+    if longest_axis(leaves) > longest or jax.default_backend() != "cpu":
         return None
     return None if is_traced(leaves) or is_staged() else _QUICK
 
