@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._core.inputs import Probabilities
 from .._core.numerics import uniforms_at
 from .._core.operators import DenseProducts, Product
 from .._core.results import Selection
 from .._optim import GreedyInfo, among, check_gains, distances_to, seed_centers
 from ..extend import Operator, Picks, Pool, selector
 from ..kernels import Linear, feature_kernel
-from ._uncertainty import Probabilities
 
 
 def badge(

@@ -5,10 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._core.inputs import Probabilities
 from .._core.results import Selection
 from .._optim import GreedyInfo, top_k
 from ..extend import Operator, Picks, Pool, selector
-from ._uncertainty import Probabilities, entropy
+from ._uncertainty import entropy
 
 
 def query_by_committee(

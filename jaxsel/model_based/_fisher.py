@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._core.inputs import Probabilities
 from .._core.numerics import safe_divisor
 from .._core.operators import Scaled, reserve_square
 from .._core.results import Selection
@@ -22,7 +23,6 @@ from ..extend import (
     selector,
 )
 from ..kernels import cosine, feature_kernel
-from ._uncertainty import Probabilities
 
 _DEFAULT_RIDGE = 0.1  # as a share of the mean of w
 

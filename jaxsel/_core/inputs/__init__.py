@@ -40,4 +40,5 @@ from ._pool import (
     make_pool,
     refuse_count,
 )
+from ._probabilities import Probabilities
 from ._signatures import asks_for, parameters_of
