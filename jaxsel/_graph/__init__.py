@@ -6,7 +6,16 @@ from ._neighborhoods import NARROWEST, PICKS_IN_REACH, WIDTH, at_least_typical, 
 from ._operator import SparseSimilarities
 from ._paths import MOST_WORKING_SET_PICKS, rows_in, takes_graph
 from ._points import has_length, narrowed, points_of, random_projection, similarity_at
-from ._search import THOROUGH, Neighbors, most_similar, move_centers, nearest, spread_over, take
+from ._search import (
+    THOROUGH,
+    Effort,
+    Neighbors,
+    most_similar,
+    move_centers,
+    nearest,
+    spread_over,
+    take,
+)
 from ._slices import Array, fetch, fill_rows, numpy_for, one_call, repeat
 from ._tables import is_table, unit_rows_of
 from ._thinning import Sample, thin

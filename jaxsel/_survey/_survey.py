@@ -1,0 +1,102 @@
+"""A random sample that is spread over the pool."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from .._calls import sliced_selector
+from .._core.compilation import compiled
+from .._core.inputs import Probabilities, as_key
+from .._core.numerics import bits_at, safe_divisor
+from .._core.operators import as_kernel
+from .._core.results import Selection
+from .._graph import narrowed, points_of
+from ..extend import Operator, Picks, Pool
+from ..kernels import Gaussian
+from ._anchors import Anchors, anchors_of
+from ._columns import SurveyInfo
+from ._design import design
+from ._draw import Tickets, allot, draw
+
+
+def survey(
+    data: Any,
+    k: int,
+    *,
+    key: jax.Array | None = None,
+    labeled: Any = None,
+    valid: Any = None,
+    probabilities: Any = None,
+) -> Selection[SurveyInfo]:
+    """Draw k items to label in order to measure something, with `estimate`.
+
+    The candidates are put in an order in which neighbours are alike. It is cut into k strata, and
+    one row is drawn from each. Every candidate can be drawn, an empty row too, with the probability
+    in `info.inclusion`. So poor features or a poor model can widen an interval, but not mislead it.
+
+    The picks come in random order. Time and memory are linear in n, and under `vmap` over keys the
+    pool is arranged once.
+
+    Args:
+        data: Features, which get `kernels.Gaussian(features)`; or a kernel. Columns should be on
+            comparable scales, so standardise a table first.
+        k: How many items to draw.
+        key: A JAX key. Required.
+        labeled: Items to leave out, as a mask or as indices. Estimates are then about the others.
+        valid: A mask whose False rows are padding.
+        probabilities: A classifier's predictions, shape (n, classes), to tune the sample for
+            measuring that classifier. Rows on which it may be wrong are then likelier to be drawn.
+
+    >>> import jax, jaxsel
+    >>> sample = jaxsel.survey([[0], [10], [1], [11]], 2, key=jax.random.key(0))
+    >>> sorted(sample.rows(["low", "high", "low", "high"])), sample.info.inclusion.tolist()
+    (['high', 'low'], [0.5, 0.5, 0.5, 0.5])
+    """
+    key, kernel = as_key(key), as_kernel(narrowed(data, valid), Gaussian)
+    return _survey(kernel, k, key=key, labeled=labeled, valid=valid, probabilities=probabilities)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OptionalProbabilities(Probabilities):
+    def read(self, value: Any, name: str, size: int = 0) -> Any:
+        return None if value is None else super().read(value, name, size)
+
+
+@sliced_selector(probabilities=_OptionalProbabilities())
+def _survey(
+    kernel: Operator, pool: Pool, k: int, *, key: jax.Array, probabilities: jax.Array | None
+) -> Picks:
+    # Not `pool.candidates`, which leaves out empty rows: an estimate has to speak for those too.
+    candidates = pool.valid & ~pool.labeled
+    anchors = anchors_of(points_of(kernel, candidates), candidates)
+    return _sample(key, *_arrange(anchors, candidates, pool.k, probabilities), pool.k, k)
+
+
+@compiled(quick=True)
+def _arrange(
+    anchors: Anchors, candidates: jax.Array, k: jax.Array, probabilities: jax.Array | None
+) -> tuple[jax.Array, Tickets, jax.Array]:
+    """The rows in order, their tickets in that order, and each row's probability."""
+    order, rates = design(anchors, candidates, k, probabilities)
+    tickets = allot(rates[order], k)
+    chances = tickets.held.astype(rates.dtype) / tickets.per_stratum
+    return order, tickets, jnp.zeros_like(rates).at[order].set(chances)
+
+
+@compiled("slots", quick=True)
+def _sample(
+    key: jax.Array,
+    order: jax.Array,
+    tickets: Tickets,
+    inclusion: jax.Array,
+    k: jax.Array,
+    slots: int,
+) -> Picks:
+    drawing, shuffling = jax.random.split(key)
+    # Shuffled, so that a labeller who tires or drifts does not do so on one kind of row.
+    strata = jnp.arange(slots, dtype=jnp.int32)
+    strata = jax.lax.sort((strata >= k, bits_at(shuffling, strata)[0], strata), num_keys=2)[-1]
+    rows = order[draw(drawing, tickets, slots)[strata]]
+    return Picks(rows, SurveyInfo(inclusion, 1 / safe_divisor(inclusion[rows]), strata))
