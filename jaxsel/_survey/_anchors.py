@@ -1,12 +1,11 @@
 """The rows on whose graph of neighbours a pool is arranged: all of them, unless they are many."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 
 from .._core.compilation import compiled
 from .._core.numerics import bits_at, safe_divisor
+from .._core.records import record
 from .._graph import Effort, nearest
 
 MOST_ANCHORS = 2**15
@@ -15,7 +14,8 @@ _NEIGHBORS = 10  # a row itself included
 _ONE_CELL = Effort(exhaustive=2**10, probes=1, rough=True)
 
 
-class Anchors(NamedTuple):
+@record
+class Anchors:
     """Some candidates, of which the first `count` are real."""
 
     count: jax.Array
@@ -36,9 +36,8 @@ class Anchors(NamedTuple):
         shares = linked.astype(values.dtype) / safe_divisor(linked.sum(axis=1, keepdims=True))
 
         def step(_: jax.Array, values: jax.Array) -> jax.Array:
-            return sum(
-                x[:, None] * values[y] for x, y in zip(shares.T, self.neighbors.T, strict=True)
-            )
+            columns = zip(shares.T, self.neighbors.T, strict=True)
+            return sum((x[:, None] * values[rows] for x, rows in columns), jnp.zeros_like(values))
 
         return jax.lax.fori_loop(0, steps, step, values)
 

@@ -12,14 +12,14 @@ from ._bisection import positions_along_path
 _FEATURE_STEPS, _OWN_FEATURES = 8, 0.05
 _RUNS_PER_STRATUM = 4
 
-_PREDICTION_STEPS, _OWN_PREDICTION = 2, 0.2
-_SHARPENING = 1.5  # a power of the probabilities, since averaging flattens them
+_NEIGHBORS_POWER = 0.8  # of their predictions, beside the square root of a row's own
+_DOUBT = 0.02  # how much of its neighbours' predictions a row takes, however sure it is
 _BANDS = 1.3  # of confidence, times √k; the strata within a band follow the features
 
-# The share of the sample that is spread evenly, whatever the model says: the least of these at
-# which a model that knows nothing costs at most so many times a simple sample's variance.
-_FLOORS = tuple(x / 20 for x in range(4, 21))
-_WORST_COST = 1.3
+# A floor under each row's variance, in units of the mean: the least of these at which a model that
+# knows nothing costs at most so many times a simple sample's variance.
+_FLOORS = tuple(0.04 * 1.3**step for step in range(25))
+_WORST_COST = 1.35
 
 
 def design(
@@ -43,9 +43,13 @@ def design(
 
 
 def _confidence(anchors: Anchors, homes: jax.Array, probabilities: jax.Array) -> jax.Array:
-    """How likely each prediction is to be right. Where its neighbours disagree, it seldom is."""
-    around = anchors.averaged(probabilities[anchors.rows], _PREDICTION_STEPS, anchors.count)
-    votes = (_OWN_PREDICTION * probabilities + (1 - _OWN_PREDICTION) * around[homes]) ** _SHARPENING
+    """How likely each prediction is to be right. Where its neighbours disagree, it seldom is.
+
+    The two opinions are multiplied, so that neighbours who know nothing change little.
+    """
+    near = anchors.averaged(probabilities[anchors.rows], 1, anchors.count)
+    around = (near + anchors.averaged(near, 1, anchors.count)) / 2
+    votes = jnp.sqrt(probabilities + _DOUBT * around[homes]) * (around**_NEIGHBORS_POWER)[homes]
     predicted = probabilities.argmax(axis=1, keepdims=True) == jnp.arange(votes.shape[1])
     return (jnp.sum(votes * predicted, axis=1) / safe_divisor(votes.sum(axis=1))).clip(0, 1)
 
@@ -59,17 +63,20 @@ def _in_bands(places: jax.Array, confidence: jax.Array, k: jax.Array) -> jax.Arr
 
 
 def _neyman_rates(confidence: jax.Array, candidates: jax.Array, k: jax.Array) -> jax.Array:
-    """The standard deviation of being right, scaled to a mean of 1 and lifted by a floor."""
+    """The standard deviation of being right, above a floor.
+
+    Those rates are the best if the confidence is true, among all that cost no more if it is not.
+    """
     count = safe_divisor(candidates.sum()).astype(confidence.dtype)
-    deviations = jnp.where(candidates, jnp.sqrt(confidence * (1 - confidence)), 0)
-    deviations /= safe_divisor(deviations.sum() / count)
+    variances = jnp.where(candidates, confidence * (1 - confidence), 0)
+    variances /= safe_divisor(variances.sum() / count)
 
-    def rates(floor: jax.Array) -> jax.Array:
-        return floor + (1 - floor) * deviations
+    def cost(floor: jax.Array) -> jax.Array:
+        rates = jnp.sqrt(variances + floor)
+        return (jnp.sum(candidates * rates) / count) * (jnp.sum(candidates / rates) / count)
 
-    # Unequal rates that follow nothing multiply the variance by (mean(1 / rate) − f) / (1 − f),
-    # where f is the share of the candidates that is drawn (Kish 1965).
+    # Unequal rates that follow nothing multiply the variance by (cost − f) / (1 − f), where f is
+    # the share of the candidates that is drawn.
     floors = jnp.array(_FLOORS, confidence.dtype)
-    costs = jax.lax.map(lambda floor: jnp.sum(candidates / rates(floor)) / count, floors)
-    affordable = costs <= _WORST_COST - (_WORST_COST - 1) * k / count
-    return candidates * rates(jnp.where(affordable, floors, 1).min())
+    affordable = jax.lax.map(cost, floors) <= _WORST_COST - (_WORST_COST - 1) * k / count
+    return candidates * jnp.sqrt(variances + jnp.where(affordable, floors, floors[-1]).min())

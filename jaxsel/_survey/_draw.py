@@ -60,8 +60,8 @@ def _capped(rates: jax.Array, k: jax.Array) -> jax.Array:
 def draw(key: jax.Array, tickets: Tickets, slots: int) -> jax.Array:
     """The row drawn in each stratum, by Deville's systematic sampling.
 
-    That is the pivotal method in a fixed order (Chauvet 2012). A stratum's first row may have `a`
-    tickets in the stratum before, and `b` in this one. If it was drawn there, it is passed over.
+    That is the pivotal method in a fixed order. Of a stratum's T tickets, its first row has b, and
+    that row may have others, a, in the stratum before. If it was drawn there, it is passed over.
     Otherwise it is drawn here with probability b / (T − a), which makes b / T in all.
     """
     held, total = tickets

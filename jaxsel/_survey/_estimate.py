@@ -116,7 +116,7 @@ def _estimate(
         ratios = jnp.where(over == 0, least, values / jnp.where(over == 0, 1, over))
         inside = jnp.all((least <= ratios) & (ratios <= most))
         diagnosis |= require(inside, Status.INVALID_ARGUMENT, "Some values are outside bounds.")
-    found = _ratio(*(x[..., order] for x in (weight, values, over)), level, least, most)
+    found = _ratio(weight[order], values[..., order], over[..., order], level, least, most)
     return diagnosis.blank(jax.tree.map(jnp.transpose, found)), diagnosis
 
 

@@ -9,16 +9,18 @@ import jax.numpy as jnp
 from .._calls import sliced_selector
 from .._core.compilation import compiled
 from .._core.inputs import Probabilities, as_key
-from .._core.numerics import bits_at, safe_divisor
+from .._core.numerics import bits_at, safe_divisor, uniforms_at
 from .._core.operators import as_kernel
 from .._core.results import Selection
-from .._graph import narrowed, points_of
+from .._graph import SparseSimilarities, narrowed, points_of
 from ..extend import Operator, Picks, Pool
 from ..kernels import Gaussian
 from ._anchors import Anchors, anchors_of
 from ._columns import SurveyInfo
 from ._design import design
 from ._draw import Tickets, allot, draw
+
+_SIGNALS, _SIGNAL_STEPS = 16, 12
 
 
 def survey(
@@ -40,8 +42,8 @@ def survey(
     pool is arranged once.
 
     Args:
-        data: Features, which get `kernels.Gaussian(features)`; or a kernel. Columns should be on
-            comparable scales, so standardise a table first.
+        data: Features, which get `kernels.Gaussian(features)`; or a kernel, a `Graph` included.
+            Columns should be on comparable scales, so standardise a table first.
         k: How many items to draw.
         key: A JAX key. Required.
         labeled: Items to leave out, as a mask or as indices. Estimates are then about the others.
@@ -70,8 +72,21 @@ def _survey(
 ) -> Picks:
     # Not `pool.candidates`, which leaves out empty rows: an estimate has to speak for those too.
     candidates = pool.valid & ~pool.labeled
-    anchors = anchors_of(points_of(kernel, candidates), candidates)
+    on_graph = isinstance(kernel, SparseSimilarities)
+    points = _graph_points(kernel) if on_graph else points_of(kernel, candidates)
+    anchors = anchors_of(points, candidates)
     return _sample(key, *_arrange(anchors, candidates, pool.k, probabilities), pool.k, k)
+
+
+@compiled(quick=True)
+def _graph_points(graph: Any) -> jax.Array:
+    """Noise, averaged along the edges until rows that are well linked have nearly the same."""
+    links, places = graph.entries(), jnp.arange(graph.size * _SIGNALS).reshape(-1, _SIGNALS)
+    noise = uniforms_at(jax.random.key(0), places, graph.edges.values.dtype) - 0.5
+    degrees = safe_divisor(links.matmul(jnp.ones_like(noise[:, :1])))
+    return jax.lax.fori_loop(
+        0, _SIGNAL_STEPS, lambda _, x: (x + 3 * links.matmul(x) / degrees) / 4, noise
+    )
 
 
 @compiled(quick=True)

@@ -173,3 +173,11 @@ def test_rows_beyond_the_anchors_are_spread_too(monkeypatch):
         sample = jaxsel.survey(FEATURES, K, key=KEYS[seed])
         assert np.abs(np.bincount(sample.rows(LABELS)) - np.bincount(LABELS) * K / N).max() < 2.5
     np.testing.assert_allclose(sample.info.inclusion, K / N, rtol=1e-6)
+
+
+def test_a_graph_is_spread_over_its_clusters():
+    links = (LABELS[:30, None] == LABELS[:30]).astype(np.float32)
+    graph = jaxsel.kernels.Graph(scipy.sparse.csr_array(links))
+    for key in KEYS[:10]:
+        counts = np.bincount(jaxsel.survey(graph, 15, key=key).rows(LABELS[:30]), minlength=5)
+        assert np.abs(counts - np.bincount(LABELS[:30]) / 2).max() <= 1
