@@ -30,6 +30,7 @@ notebooks: $(VENV)/.has-notebooks
 quick: $(VENV)/.has-test
 	$(BIN)/python -m benchmarks.reproduce.slides --quick
 	$(BIN)/python -m benchmarks.reproduce.rpe --quick
+	$(BIN)/python -m benchmarks.measure --quick
 	$(BIN)/python -m benchmarks.device --size 5000
 
 docs: $(VENV)/.has-docs

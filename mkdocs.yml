@@ -25,6 +25,7 @@ nav:
   - Jobs:
       - label.md
       - label_more.md
+      - measure.md
       - prune.md
       - rerank.md
       - training.md

@@ -15,6 +15,7 @@ from ._maximize import maximize
 from ._optim import GreedyInfo
 from ._rerank import rerank
 from ._select import select
+from ._survey import Estimate, SurveyInfo, estimate, survey
 from ._uniform import uniform
 from .coverage._facility_location import facility_location
 from .coverage._k_center import k_center
@@ -38,11 +39,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ConvergenceWarning",
+    "Estimate",
     "Explanation",
     "GreedyInfo",
     "Selection",
     "SelectionError",
     "Status",
+    "SurveyInfo",
     "alnr",
     "arss",
     "badge",
@@ -55,6 +58,7 @@ __all__ = [
     "design",
     "dpp",
     "dpp_map",
+    "estimate",
     "evaluate",
     "explain",
     "extend",
@@ -74,6 +78,7 @@ __all__ = [
     "rerank",
     "rpe",
     "select",
+    "survey",
     "ted",
     "testing",
     "train",

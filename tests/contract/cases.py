@@ -29,6 +29,7 @@ SQUARE = "holds n × n arrays for its default kernel"
 DECOMPOSES = "refuses an indefinite kernel"
 OWN_COST = "costs what its caller's objective does"
 NESTED = "gives the same picks in two rounds as in one"
+UNBIASED = "gives every row that is valid and not labelled a chance, even an empty one"
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Case:
 def outcome(selection):
     """The number that sums up a selection."""
     info = selection.info
+    if hasattr(info, "inclusion"):
+        return info.weight.sum(axis=-1)
     return info.objective if hasattr(info, "objective") else info.gains.sum(axis=-1)
 
 
@@ -129,6 +132,7 @@ CASES = [
     Case(jaxsel.badge, kernels.Linear, {RANDOM, NO_GRAM, ORIGIN}, MODEL, PREDICTIONS[0]),
     Case(maximize, GAUSSIAN, {NESTED, OWN_COST}),
     Case(jaxsel.query_by_committee, GAUSSIAN, {BLIND, NESTED}, COMMITTEE, PREDICTIONS),
+    Case(jaxsel.survey, GAUSSIAN, {RANDOM, UNBIASED}, MODEL),
 ]
 
 

@@ -19,6 +19,7 @@ from tests.contract.cases import (
     NO_GRAM,
     ORIGIN,
     RANDOM,
+    UNBIASED,
     K,
     N,
     cases,
@@ -134,11 +135,14 @@ def test_sparse_text_stays_sparse_equals_dense_and_puts_empty_rows_last(case):
     assert compiled.memory_analysis().temp_size_in_bytes < 0.3e9
     dense = case.picks(counts[: N + 3], K, valid=valid[: N + 3])
     assert compiled(kernel, valid).check().indices.tolist() == dense
+    if UNBIASED in case:
+        return
     assert compiled(kernel, np.arange(size) < 9).check().indices.min() >= 3
     picks = compiled(kernel, np.arange(size) < 7).check().indices.tolist()
     assert sorted(picks[:4]) == [3, 4, 5, 6]
 
 
+@cases(without=[UNBIASED])
 def test_empty_rows_come_last_with_a_cosine_kernel(case):
     features = np.where(np.arange(N)[:, None] < 20, 0, FEATURES - 100)
     assert min(case.picks(kernels.cosine(features), K)) >= 20

@@ -8,7 +8,18 @@ import pytest
 
 import jaxsel
 from jaxsel import SelectionError
-from tests.contract.cases import BLIND, FEATURES, NESTED, ORIGIN, RANDOM, K, N, cases, outcome
+from tests.contract.cases import (
+    BLIND,
+    FEATURES,
+    NESTED,
+    ORIGIN,
+    RANDOM,
+    UNBIASED,
+    K,
+    N,
+    cases,
+    outcome,
+)
 
 
 def test_cold_start(case):
@@ -44,7 +55,7 @@ def test_labels_steer_the_choice(case, rng):
     model = {} if case.predictions is None else {"probabilities": case.predictions[..., cluster, :]}
     picks = case.picks(features, K, labeled=[0], **model)
     assert 0 not in picks
-    if BLIND not in case:
+    if not case.traits & {BLIND, UNBIASED}:
         assert sorted(cluster[picks]) == [1, 2, 3, 4, 5]
 
 

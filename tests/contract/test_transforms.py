@@ -34,7 +34,7 @@ def test_a_compilation_would_be_noticed(no_compilation):
 def test_every_selector_is_under_contract():
     exported = {getattr(jaxsel, name) for name in jaxsel.__all__}
     tested = {getattr(case.selector, "func", case.selector) for case in CASES}
-    others = {jaxsel.deduplicate, jaxsel.explain, jaxsel.rerank}
+    others = {jaxsel.deduplicate, jaxsel.estimate, jaxsel.explain, jaxsel.rerank}
     assert tested == set(filter(inspect.isfunction, exported)) - others
 
 
@@ -137,5 +137,6 @@ def test_lowers_for_accelerators_at_full_precision(case, container):
         kernel, np.zeros(N, bool)
     ).mlir_module()
     products = re.findall(r"stablehlo\.dot_general.*", module)
-    assert products or case.traits & {BLIND, OWN_COST} or case.selector is jaxsel.ted
+    entrywise = jaxsel.ted, jaxsel.survey
+    assert products or case.traits & {BLIND, OWN_COST} or case.selector in entrywise
     assert [line for line in products if "HIGHEST" not in line] == []
