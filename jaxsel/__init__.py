@@ -15,6 +15,7 @@ from ._maximize import maximize
 from ._optim import GreedyInfo
 from ._rerank import rerank
 from ._select import select
+from ._survey import Estimate, SurveyInfo, estimate, survey
 from ._uniform import uniform
 from .coverage._facility_location import facility_location
 from .coverage._k_center import k_center
@@ -39,12 +40,14 @@ if TYPE_CHECKING:
 __all__ = [
     "ConvergenceWarning",
     "Duplicates",
+    "Estimate",
     "Explanation",
     "GreedyInfo",
     "Matches",
     "Selection",
     "SelectionError",
     "Status",
+    "SurveyInfo",
     "alnr",
     "arss",
     "badge",
@@ -57,6 +60,7 @@ __all__ = [
     "design",
     "dpp",
     "dpp_map",
+    "estimate",
     "evaluate",
     "explain",
     "extend",
@@ -77,6 +81,7 @@ __all__ = [
     "rerank",
     "rpe",
     "select",
+    "survey",
     "ted",
     "testing",
     "train",

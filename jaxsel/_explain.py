@@ -139,8 +139,8 @@ def _add_picks(state: _Assignment, measure: Any, filled: jax.Array) -> _Assignme
 
     def add_tile(state: _Assignment, tile: Tile) -> _Assignment:
         offered = jnp.where(filled[tile.rows, None], tile.values, jnp.inf)
-        nearest, totals = jax.lax.scan(add_pick, state[:2], (offered, tile.rows))
-        return _Assignment(*nearest, state.totals.at[tile.rows].set(totals), stop)
+        (squares, owners), totals = jax.lax.scan(add_pick, state[:2], (offered, tile.rows))
+        return _Assignment(squares, owners, state.totals.at[tile.rows].set(totals), stop)
 
     return scan(
         measure, add_tile, state, jnp.arange(slots, dtype=jnp.int32), (state.done, stop), width

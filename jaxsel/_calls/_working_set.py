@@ -121,7 +121,7 @@ def _with_feasible_rows(
 def _take(value: Any, axis: int | None, rows: jax.Array, valid: jax.Array) -> Any:
     """An operator, a record or a per-row array, on some rows. Those not `valid` become zero."""
     if isinstance(value, Radial):
-        return replace(value.take(rows), valid=valid)
+        return replace(value, points=value.points.take(rows), valid=valid)
     if isinstance(value, DenseProducts):
         return jax.tree.map(lambda table: valid[:, None] * table, value.take(rows))
     if isinstance(value, Operator):
@@ -137,7 +137,7 @@ def _take(value: Any, axis: int | None, rows: jax.Array, valid: jax.Array) -> An
 
 
 @compiled("size", quick=True)
-def expand(picks: Picks, rows: jax.Array, size: int, k: int) -> Picks:
+def expand(picks: Picks, rows: Any, size: int, k: int) -> Picks:
     """Picks from some of the rows, as picks from all `size`."""
 
     def scatter(leaf: Any, mark: Mark) -> Any:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from .._core.compilation import largest, stage
 from .._core.operators import Operator, squared_distances
-from .._graph import SparseSimilarities
+from .._graph import Entries, SparseSimilarities
 from .._neighbors import columns_at_once, repeat
 from ._match import NONE, Listing
 
@@ -35,8 +35,8 @@ def sweep_kernel(
 def _start(listing: Listing, threshold: jax.Array) -> tuple[jax.Array, _Progress]:
     size = len(listing.rows)
     turns = jnp.zeros(size, jnp.int32).at[listing.rows].set(jnp.arange(size, dtype=jnp.int32))
-    original = jnp.where(turns < listing.count, NONE, size).astype(jnp.int32)
-    return turns, _Progress(original, jnp.zeros(size, threshold.dtype), jnp.int32(listing.count))
+    original = jnp.where(turns < listing.length, NONE, size).astype(jnp.int32)
+    return turns, _Progress(original, jnp.zeros(size, threshold.dtype), jnp.int32(listing.length))
 
 
 @stage()
@@ -53,7 +53,7 @@ def _settle(
     width = min(columns_at_once(size), _WIDEST_BLOCK)
     block = largest(jnp.where(waiting, -turns, -size), width)
     columns = kernel.columns(block)
-    if isinstance(kernel, SparseSimilarities):  # which may store a pair either way round
+    if isinstance(kernel, Entries):  # which may store a pair either way round
         columns = jnp.maximum(columns, kernel.rows(block))
     equal = squared_distances(diagonal[:, None] + diagonal[block], columns) == 0
     similar = columns >= threshold * jnp.where(equal, 1 - _ROUNDING, 1)

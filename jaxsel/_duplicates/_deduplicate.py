@@ -167,8 +167,7 @@ def _in_turn(pool: Pool, importance: Any, groups: Any) -> tuple[Listing, jax.Arr
     """The valid rows by group and then by turn; and how many pairs share a group."""
     size = len(pool.valid)
     later = None if importance is None else jnp.where(pool.labeled, 0, -importance)
-    keys = [~pool.valid, groups, ~pool.labeled, later]
-    keys = [key for key in keys if key is not None]
+    keys = [key for key in (~pool.valid, groups, ~pool.labeled, later) if key is not None]
     order = jax.lax.sort((*keys, jnp.arange(size, dtype=jnp.int32)), num_keys=len(keys))[-1]
     sizes = pool.valid.astype(jnp.float32)
     sizes = sizes.sum() if groups is None else jax.ops.segment_sum(sizes, groups, size)

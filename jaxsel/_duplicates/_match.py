@@ -31,10 +31,10 @@ class Match(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """The first `count` of some rows, and any groups and turns that all rows have."""
+    """The first `length` of some rows, and any groups and turns that all rows have."""
 
     rows: jax.Array
-    count: Any
+    length: Any
     groups: jax.Array | None = None  # which must rise along the listing
     turns: jax.Array | None = None
 
@@ -61,8 +61,8 @@ def announce(pairs: Any, rows: UnitRows) -> None:
 
 def parts_of(rows: UnitRows, listing: Listing, first: int = 0) -> Any:
     """Each loaded part of a listing, from position `first` on, and where it starts."""
-    length = part_length(rows, listing.count, len(listing.rows))
-    for start in range(first, known(listing.count, 1), length):
+    length = part_length(rows, listing.length, len(listing.rows))
+    for start in range(first, known(listing.length, 1), length):
         numbers, groups, turns = _stretch(listing, start, rows.size, length)
         yield replace(rows.load(numbers), groups=groups, turns=turns), start
 
@@ -70,7 +70,7 @@ def parts_of(rows: UnitRows, listing: Listing, first: int = 0) -> Any:
 @stage("length")
 def _stretch(listing: Listing, start: int, size: int, length: int) -> Any:
     places = start + jnp.arange(length)
-    rows = jnp.where(places < listing.count, listing.rows[places], size).astype(jnp.int32)
+    rows = jnp.where(places < listing.length, listing.rows[places], size).astype(jnp.int32)
     groups = None if listing.groups is None else jnp.where(rows < size, listing.groups[rows], NONE)
     return rows, groups, None if listing.turns is None else listing.turns[rows]
 
@@ -186,7 +186,7 @@ def _stretch_of_groups(
         return jnp.where(groups[listed[further - 1]] <= ends, further, places)
 
     depth = len(listed).bit_length()
-    return tuple(jax.lax.fori_loop(0, depth, halve, jnp.zeros(2, jnp.int32)))  # type: ignore[return-value]
+    return tuple(jax.lax.fori_loop(0, depth, halve, jnp.zeros(2, jnp.int32)))
 
 
 def for_passing_pairs(

@@ -101,7 +101,7 @@ def _reaches(
     enough = 2 * _MARGIN**2 * total / max(allowed, 1)
     room = max(-(-int(min(enough, most)) // BATCH), 1) * BATCH
     places, used = spread(doubted, room, room)
-    sample = listing._replace(rows=listing.rows[places], count=used.sum())
+    sample = listing._replace(rows=listing.rows[places], length=used.sum())
     misses = sum(known(missed(part).sum(), None) for part, _ in parts_of(rows, sample))
     if room >= total:
         return misses <= allowed
@@ -123,7 +123,7 @@ def _turns(listing: Listing) -> tuple[jax.Array, jax.Array]:
     """Each row's place in a listing of all rows, and whether that counts."""
     places = jnp.arange(len(listing.rows), dtype=jnp.int32)
     turns = places.at[listing.rows].set(places)
-    return turns, turns < listing.count
+    return turns, turns < listing.length
 
 
 @stage()

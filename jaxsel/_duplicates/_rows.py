@@ -62,9 +62,9 @@ class Part:
         if isinstance(self.full, SparseRows):
             own, others = (self.full, self.rows[places]), (other.full, other.rows[theirs])
             return (_against(*own, *others) + _against(*others, *own)) / 2
-        mine, others = (x.full if x.narrow else x.heads for x in (self, other))
+        mine, yours = (x.full if x.narrow else x.heads for x in (self, other))
         halves = jnp.full(mine.shape[1], 0.5, mine.dtype)
-        return jnp.square(mine[places] - others[theirs]) @ halves
+        return jnp.square(mine[places] - yours[theirs]) @ halves
 
 
 @record

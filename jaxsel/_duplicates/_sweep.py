@@ -28,16 +28,17 @@ from ._rows import BATCH, Part, UnitRows
 class _Progress(NamedTuple):
     found: Match  # for each row of a part; none if it is kept
     kept: jax.Array  # the places of those kept so far
-    count: jax.Array
+    length: jax.Array  # how many those are
     done: jax.Array
+    left: jax.Array
 
 
 def sweep(rows: UnitRows, listing: Listing, fixed: jax.Array, limit: jax.Array) -> Match:
     """For each row, the first kept row of the listing that it is a copy of. `fixed` rows stay."""
     found = no_match(len(fixed), limit.dtype)
-    kept = listing._replace(count=jnp.int32(0))
+    kept = listing._replace(length=jnp.int32(0))
     for part, start in parts_of(rows, listing):
-        limits, state, end, skip = _start(part, fixed, limit, kept, listing.count - start)
+        limits, state, skip = _start(part, fixed, limit, kept, listing.length - start)
         if start:
             state = state._replace(
                 found=match_listing(part, limits, rows, kept, True, known(skip, 0))
@@ -46,13 +47,11 @@ def sweep(rows: UnitRows, listing: Listing, fixed: jax.Array, limit: jax.Array) 
         def step(state: _Progress, part: Part, limits: jax.Array) -> _Progress:
             waiting = _waiting(state.found, limits)
             earlier = match(
-                part, waiting, part, (state.kept, state.count), state.done, BATCH // TILE, True
+                part, waiting, part, (state.kept, state.length), state.done, BATCH // TILE, True
             )
             return _settle(state, part, waiting, earlier)
 
-        state = repeat(
-            step, lambda x, end=end: end - x.done, state, part, limits, title="Rows settled"
-        )
+        state = repeat(step, lambda x: x.left, state, part, limits, title="Rows settled")
         found, kept = _record(found, kept, state, part.rows)
     return found
 
@@ -62,12 +61,15 @@ def _start(part: Part, fixed: jax.Array, limit: jax.Array, kept: Listing, left: 
     """Also says how many of the rows kept so far belong to earlier groups."""
     size, skip = len(part.rows), jnp.int32(0)
     if part.groups is not None and kept.groups is not None:
-        listed = jnp.arange(len(kept.rows)) < kept.count
+        listed = jnp.arange(len(kept.rows)) < kept.length
         skip = jnp.sum(listed & (kept.groups[kept.rows] < part.groups[0]))
     start = _Progress(
-        no_match(size, limit.dtype), jnp.zeros(size, jnp.int32), *jnp.zeros(2, jnp.int32)
+        no_match(size, limit.dtype),
+        jnp.zeros(size, jnp.int32),
+        *jnp.zeros(2, jnp.int32),
+        jnp.minimum(left, size).astype(jnp.int32),
     )
-    return jnp.where(fixed[part.rows], -1, limit), start, jnp.minimum(left, size), skip
+    return jnp.where(fixed[part.rows], -1, limit), start, skip
 
 
 @stage()
@@ -112,14 +114,15 @@ def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> 
     stays = alive & ~dropped
     return _Progress(
         jax.tree.map(lambda x, new: x.at[places].set(new), state.found, found),
-        state.kept.at[state.count + turns].set(places[members_of(stays)], mode="drop"),
-        state.count + stays.sum(dtype=jnp.int32),
+        state.kept.at[state.length + turns].set(places[members_of(stays)], mode="drop"),
+        state.length + stays.sum(dtype=jnp.int32),
         state.done + BATCH,
+        state.left - BATCH,
     )
 
 
 @stage()
 def _record(found: Match, kept: Listing, state: _Progress, rows: jax.Array) -> Any:
     found = jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), found, state.found)
-    listed = kept.rows.at[kept.count + jnp.arange(len(rows))].set(rows[state.kept], mode="drop")
-    return found, kept._replace(rows=listed, count=kept.count + state.count)
+    listed = kept.rows.at[kept.length + jnp.arange(len(rows))].set(rows[state.kept], mode="drop")
+    return found, kept._replace(rows=listed, length=kept.length + state.length)

@@ -10,5 +10,5 @@ from ._candidates import (
 )
 from ._copies import WIDTH
 from ._cover import FINE, ROUGH, SEQUENTIAL, cover, cover_given, with_gains
-from ._edges import Edges, SparseSimilarities
+from ._edges import Edges, Entries, SparseSimilarities
 from ._swaps import swap

@@ -117,6 +117,6 @@ class Entries(SparseSimilarities):
 def _refuse() -> NoReturn:
     raise SelectionError(
         "This method needs a symmetric, positive semi-definite kernel, which a kernels.Graph need "
-        "not be. A Graph suits select, facility_location and deduplicate. For the others, pass "
-        "the features, or a definite matrix in kernels.Gram."
+        "not be. A Graph suits select, facility_location, survey and deduplicate. For the others, "
+        "pass the features, or a definite matrix in kernels.Gram."
     )

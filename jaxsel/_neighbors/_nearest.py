@@ -228,8 +228,8 @@ def _roughly(
         return first, second
 
     empty = jnp.full((_BUCKETS, len(queries)), _MOST, jnp.float32).view(jnp.int32)
-    best = scan(measure, merge, (empty, empty), listed, stretch, 2 * _BUCKETS)
-    best = jnp.concatenate(best).view(jnp.float32)
+    both = scan(measure, merge, (empty, empty), listed, stretch, 2 * _BUCKETS)
+    best = jnp.concatenate(both).view(jnp.float32)
 
     def following(last: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
         least = jnp.where(best > last, best, _MOST).min(axis=0)

@@ -37,8 +37,8 @@ _MOST_LOADED_ENTRIES = 2**28  # a larger table is projected
 class Graph(Kernel):
     """Sparse similarities that stay sparse: entry (i, j) is how well j stands for i.
 
-    The matrix need not be symmetric or definite, so only `select`, `facility_location` and
-    `deduplicate` take it. A missing or zero diagonal counts as the row's largest entry, and a
+    The matrix need not be symmetric or definite, so only `select`, `facility_location`, `survey`
+    and `deduplicate` take it. A missing or zero diagonal counts as the row's largest entry, and a
     negative entry as none.
 
     Args:
@@ -68,7 +68,7 @@ class Graph(Kernel):
             rows = jnp.arange(shape[0], dtype=jnp.int32)
             edges = Edges(jnp.broadcast_to(rows, shape), matrix, rows)
         else:
-            edges = jax.device_put(_from_rows(matrix))
+            edges = Edges(*jax.device_put(_from_rows(matrix)))
         vars(self).update(_edges=edges, _size=shape[0], _readable=False)
 
     @property
@@ -91,7 +91,7 @@ class Graph(Kernel):
         return Kernel._evaluate(with_fields(self, _readable=True), method, *args)
 
 
-def _from_rows(matrix: Any) -> Edges:
+def _from_rows(matrix: Any) -> Any:
     """Lines of one width. A long row takes several, so that it does not widen the others."""
     import scipy.sparse
 
@@ -111,7 +111,7 @@ def _from_rows(matrix: Any) -> Edges:
     values = np.zeros(candidates.shape, jax.dtypes.canonicalize_dtype(values.dtype))
     with np.errstate(over="ignore"):
         candidates.ravel()[places], values.ravel()[places] = rows.indices, rows.data
-    return Edges(candidates, values, np.repeat(own, lines))
+    return candidates, values, np.repeat(own, lines)
 
 
 @stage()

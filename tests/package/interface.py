@@ -66,7 +66,9 @@ OFFERED = {
     **dict.fromkeys([extend.Real, extend.PerRow, extend.Static], ()),
 }
 RETURNED = {
+    jaxsel.Duplicates,
     jaxsel.Explanation,
+    jaxsel.Matches,
     jaxsel.Selection,
     jaxsel.Status,
     jaxsel.design.DctedState,

@@ -1,0 +1,82 @@
+"""The order of the candidates, and how likely each is to be drawn."""
+
+import jax
+import jax.numpy as jnp
+
+from .._core.numerics import safe_divisor
+from ._anchors import MOST_ANCHORS, Anchors
+from ._bisection import positions_along_path
+
+# Averaging over neighbours draws each cluster together, so that bisection cuts between clusters.
+# A row's own share keeps the detail within them.
+_FEATURE_STEPS, _OWN_FEATURES = 8, 0.05
+_RUNS_PER_STRATUM = 4
+
+_NEIGHBORS_POWER = 0.8  # of their predictions, beside the square root of a row's own
+_DOUBT = 0.02  # how much of its neighbours' predictions a row takes, however sure it is
+_BANDS = 1.3  # of confidence, times √k; the strata within a band follow the features
+
+# A floor under each row's variance, in units of the mean: the least of these at which a model that
+# knows nothing costs at most so many times a simple sample's variance.
+_FLOORS = tuple(0.04 * 1.3**step for step in range(25))
+_WORST_COST = 1.35
+
+
+def design(
+    anchors: Anchors, candidates: jax.Array, k: jax.Array, probabilities: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """The rows in order, candidates first; and for each row, its chance up to a common factor."""
+    homes, stratum = anchors.homes(len(candidates)), anchors.count // safe_divisor(k)
+    # Clusters as small as a stratum must not be blurred together.
+    smooth = anchors.averaged(anchors.points, _FEATURE_STEPS, stratum.clip(1))
+    points = _OWN_FEATURES * anchors.points + (1 - _OWN_FEATURES) * smooth
+    points /= safe_divisor(jnp.abs(points).max())
+    run = (stratum // _RUNS_PER_STRATUM).clip(1)
+    places = positions_along_path(points, anchors.count, run)[homes]
+    rates = candidates.astype(points.dtype)
+    if probabilities is not None:
+        confidence = _confidence(anchors, homes, probabilities)
+        places = _in_bands(places, confidence, k)
+        rates = _neyman_rates(confidence, candidates, k)
+    places = jnp.where(candidates, places, jnp.iinfo(jnp.int32).max)
+    return jnp.argsort(places, stable=True).astype(jnp.int32), rates
+
+
+def _confidence(anchors: Anchors, homes: jax.Array, probabilities: jax.Array) -> jax.Array:
+    """How likely each prediction is to be right. Where its neighbours disagree, it seldom is.
+
+    The two opinions are multiplied, so that neighbours who know nothing change little.
+    """
+    near = anchors.averaged(probabilities[anchors.rows], 1, anchors.count)
+    around = (near + anchors.averaged(near, 1, anchors.count)) / 2
+    votes = jnp.sqrt(probabilities + _DOUBT * around[homes]) * (around**_NEIGHBORS_POWER)[homes]
+    predicted = probabilities.argmax(axis=1, keepdims=True) == jnp.arange(votes.shape[1])
+    return (jnp.sum(votes * predicted, axis=1) / safe_divisor(votes.sum(axis=1))).clip(0, 1)
+
+
+def _in_bands(places: jax.Array, confidence: jax.Array, k: jax.Array) -> jax.Array:
+    """Places by band of confidence, then along the path, which turns back at each band's end."""
+    # On this scale, the bands all have the same width in standard deviations of a 0 or 1.
+    angles = jnp.arcsin(jnp.sqrt(confidence)) / (jnp.pi / 2)
+    bands = jnp.round(angles * jnp.ceil(_BANDS * jnp.sqrt(k))).astype(jnp.int32)
+    return bands * MOST_ANCHORS + jnp.where(bands % 2, MOST_ANCHORS - 1 - places, places)
+
+
+def _neyman_rates(confidence: jax.Array, candidates: jax.Array, k: jax.Array) -> jax.Array:
+    """The standard deviation of being right, above a floor.
+
+    Those rates are the best if the confidence is true, among all that cost no more if it is not.
+    """
+    count = safe_divisor(candidates.sum()).astype(confidence.dtype)
+    variances = jnp.where(candidates, confidence * (1 - confidence), 0)
+    variances /= safe_divisor(variances.sum() / count)
+
+    def cost(floor: jax.Array) -> jax.Array:
+        rates = jnp.sqrt(variances + floor)
+        return (jnp.sum(candidates * rates) / count) * (jnp.sum(candidates / rates) / count)
+
+    # Unequal rates that follow nothing multiply the variance by (cost − f) / (1 − f), where f is
+    # the share of the candidates that is drawn.
+    floors = jnp.array(_FLOORS, confidence.dtype)
+    affordable = jax.lax.map(cost, floors) <= _WORST_COST - (_WORST_COST - 1) * k / count
+    return candidates * jnp.sqrt(variances + jnp.where(affordable, floors, floors[-1]).min())
