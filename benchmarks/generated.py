@@ -1,6 +1,7 @@
 """Data that needs no download: clusters, of which some are rare."""
 
 import numpy as np
+import scipy.signal
 from sklearn.preprocessing import normalize
 
 COMMON, RARE = 40, 10
@@ -33,6 +34,12 @@ def planted(size: int, count: int, width: int = 128) -> tuple[np.ndarray, np.nda
     for start in range(0, size, 10_000):
         features[start : start + 10_000] += centers[labels[start : start + 10_000]]
     return features, labels
+
+
+def frames(size: int, width: int = 128) -> np.ndarray:
+    """Unit rows as from a video: each is 0.97 times the last, plus noise."""
+    noise = np.random.default_rng(0).standard_normal((size, width))
+    return normalize(scipy.signal.lfilter([1], [1, -0.97], noise, axis=0)).astype(np.float32)
 
 
 def near_copies(size: int, width: int = 64) -> np.ndarray:

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-RELEASE = "158fff3"
+RELEASE = "81e3f13"
 ROOT = Path(__file__).parents[1]
 _SCRATCH = tempfile.TemporaryDirectory()
 

@@ -17,6 +17,7 @@ BUDGETS = {
     "clinc": [150, 450, 1800, 5400],
     "letter": [100, 500, 1600, 4800],
     "mnist_pca": [100, 1000, 6000, 18_000],
+    "debian": [300, 1000, 2000, 6000],
 }
 _FEWEST = [10, 30]  # for the figure, and not for the mean
 _NOISY_UP_TO = 1000  # picks; smaller budgets are averaged over several seeds
@@ -54,8 +55,8 @@ def compare(folder: Path, figures: Path, with_exact: bool) -> None:
     gains: dict[str, dict[int, np.ndarray]] = {name: {} for name in BUDGETS}
 
     def row(name: str, k: int) -> list[str]:
-        task, seeds = tasks.load(folder, name), 3 if k <= _NOISY_UP_TO else 1
-        chance = accuracies(task, _random, k, 3 * seeds)
+        task, seeds = tasks.load(folder, name), 5 if k <= _NOISY_UP_TO else 2
+        chance = accuracies(task, _random, k, 2 * seeds)
         found = [accuracies(task, method, k, seeds) - chance for method in (faiss_picks, _select)]
         gains[name][k] = np.array(found)
         if with_exact and len(task.pool) < 20_000 and k in BUDGETS[name][:2]:
@@ -71,7 +72,7 @@ def compare(folder: Path, figures: Path, with_exact: bool) -> None:
 
 
 def _draw(gains: dict[str, dict[int, np.ndarray]], path: Path) -> None:
-    figure, axes = plt.subplots(1, len(gains), figsize=(9, 2.9), layout="constrained")
+    figure, axes = plt.subplots(1, len(gains), figsize=(11, 2.9), layout="constrained")
     for ax, (name, by_budget) in zip(axes, gains.items(), strict=True):
         curves = np.array(list(by_budget.values()))
         for method, (label, color) in enumerate([("k-means", "C1"), ("select", "C0")]):

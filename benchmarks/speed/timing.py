@@ -20,7 +20,9 @@ class Row(NamedTuple):
         verdict = "met" if ratio >= self.target else "missed"
         times = " | ".join(f"{1e3 * t:,.{2 if t < 0.02 else 0}f}" for t in (self.ours, self.theirs))
         speed_up = f"{ratio:,.{1 if ratio < 10 else 0}f}×"
-        return f"| {self.work} | {self.peer} | {times} | {speed_up} | {self.target:g}×, {verdict} |"
+        return (
+            f"| {self.work} | {self.peer} | {times} | {speed_up} | {self.target:.3g}×, {verdict} |"
+        )
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:

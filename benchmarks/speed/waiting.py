@@ -1,4 +1,4 @@
-"""What a user waits for, against the first release: import, first calls, warm calls, the demo."""
+"""What a user waits for, against the last release: import, first calls, warm calls, the demo."""
 
 from collections.abc import Iterator
 

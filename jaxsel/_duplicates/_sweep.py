@@ -63,12 +63,9 @@ def _start(part: Part, fixed: jax.Array, limit: jax.Array, kept: Listing, left: 
     if part.groups is not None and kept.groups is not None:
         listed = jnp.arange(len(kept.rows)) < kept.length
         skip = jnp.sum(listed & (kept.groups[kept.rows] < part.groups[0]))
-    start = _Progress(
-        no_match(size, limit.dtype),
-        jnp.zeros(size, jnp.int32),
-        *jnp.zeros(2, jnp.int32),
-        jnp.minimum(left, size).astype(jnp.int32),
-    )
+    found, places = no_match(size, limit.dtype), jnp.zeros(size, jnp.int32)
+    zero, left = jnp.int32(0), jnp.minimum(left, size).astype(jnp.int32)
+    start = _Progress(found, places, zero, zero, left)
     return jnp.where(fixed[part.rows], -1, limit), start, skip
 
 

@@ -46,10 +46,10 @@ EXACT_WORK = 1e8
 LANDMARKS = 256
 # Diffusion should spread about as far as a pick serves: a step for so many rows to a pick.
 ROWS_PER_STEP = 4
-STEPS_ON_GRAPH = 2, 16
+STEPS_ON_GRAPH = 2, 8
 # What sharing a cluster is worth, where being at no distance is worth 1.
-CLUSTER_WORTH = 2.0
+CLUSTER_WORTH = 4.0
 # Distances count relative to a row's own reach, so that dense regions keep their share of the
 # picks. Below this share of the typical reach, rows are near-copies and get fewer.
 LEAST_REACH = 0.2
-SWAP_ROUNDS = 20
+SWAP_ROUNDS = 14
