@@ -1,0 +1,3 @@
+"""Pruning a training set whose labels are known."""
+
+from ._prune import PruneInfo, prune

@@ -1,0 +1,56 @@
+"""Passes over some rows, a block at a time, so that nothing wide is held for every row."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+T = TypeVar("T")
+
+BLOCK = 1024
+
+
+class RowList(NamedTuple):
+    """The entries of `order` from `start` to `stop`. It has room for every row of the pool."""
+
+    order: jax.Array
+    stop: Any
+    start: Any = 0
+
+    @classmethod
+    def of(cls, mask: jax.Array) -> "RowList":
+        return cls(jnp.flatnonzero(mask, size=len(mask)), mask.sum())
+
+    def first(self, count: Any) -> "RowList":
+        return self._replace(stop=jnp.minimum(self.stop, self.start + count))
+
+    def block(self, number: Any, length: int) -> jax.Array:
+        """Row numbers. Past the end of the list they are the size of the pool."""
+        places = self.start + number * length + jnp.arange(length)
+        return jnp.where(places < self.stop, self.order[places], len(self.order))
+
+    def fold(self, step: Callable[[T, jax.Array], T], state: T) -> T:
+        """Apply `step(state, rows)` to each block. The time follows the list's length."""
+        length = min(BLOCK, len(self.order))
+        blocks = -((self.start - self.stop) // length)
+        return jax.lax.fori_loop(0, blocks, lambda i, x: step(x, self.block(i, length)), state)
+
+    def total(self, terms: Callable[[jax.Array, jax.Array], T]) -> T:
+        """The sum of `terms(rows, real)`, where `real` is a column that marks the listed rows."""
+
+        def of_block(rows: jax.Array) -> T:
+            return terms(rows, (rows < len(self.order))[:, None])
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, self.order[:1]))
+        return self.fold(lambda sums, rows: jax.tree.map(jnp.add, sums, of_block(rows)), zeros)
+
+    def fill(self, values: Callable[[jax.Array], T], arrays: T) -> T:
+        """Arrays with an entry for each row, with `values(rows)` written at the listed ones."""
+
+        def write(arrays: T, rows: jax.Array) -> T:
+            return jax.tree.map(
+                lambda x, new: x.at[rows].set(new, mode="drop"), arrays, values(rows)
+            )
+
+        return self.fold(write, arrays)

@@ -1,0 +1,195 @@
+"""Pruning with labels. Most tests share one shape of pool, and so their programs."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn.datasets import load_digits
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+
+import jaxsel
+from jaxsel import SelectionError, Status, kernels
+from jaxsel._core.operators import DenseProducts
+from jaxsel._prune._blocks import RowList
+from jaxsel._prune._examples import examples_of
+from jaxsel._prune._labels import as_labels
+from jaxsel._prune._logistic import refitted, untrained
+from jaxsel.constraints import Budget, Quota
+from jaxsel.extend import Pool
+
+N, K = 500, 50
+_pixels, _digits = load_digits(return_X_y=True)
+_order = np.random.default_rng(0).permutation(len(_digits))
+X, TEST = np.split((_pixels[_order] / 16).astype(np.float32), [N])
+Y, TRUTH = np.split(_digits[_order], [N])
+CHANGED = np.arange(N) % 8 == 0
+NOISY = np.where(CHANGED, (Y + 1 + np.arange(N) % 9) % 10, Y)
+
+
+def picks(k=K, labels=Y, data=X, **keywords):
+    selection = jaxsel.prune(data, k, labels=labels, **keywords)
+    return np.asarray(selection.indices)[np.asarray(selection.filled)]
+
+
+def accuracy(rows, labels=Y):
+    models = KNeighborsClassifier(1), LogisticRegression(max_iter=300)
+    return np.mean([x.fit(X[rows], labels[rows]).score(TEST, TRUTH) for x in models])
+
+
+@pytest.mark.parametrize(("labels", "lead"), [(Y, 0.03), (NOISY, 0.08)], ids=["clean", "noisy"])
+def test_the_picks_teach_more_than_the_best_of_ten_stratified_samples(labels, lead, rng):
+    def stratified():
+        members = (np.flatnonzero(labels == digit) for digit in range(10))
+        return np.concatenate([rng.choice(rows, K // 10, replace=False) for rows in members])
+
+    best = max(accuracy(stratified(), labels) for _ in range(10))
+    assert accuracy(picks(labels=labels), labels) > best + lead
+
+
+def test_changed_labels_are_found_worst_first_and_picked_last():
+    kept = jaxsel.prune(X, N, labels=NOISY)
+    suspect, margins = np.asarray(kept.info.suspect), np.asarray(kept.info.margins)
+    assert suspect[CHANGED].mean() > 0.9
+    assert suspect[~CHANGED].mean() < 0.02
+    assert set(np.argsort(margins)[: suspect.sum()]) == set(np.flatnonzero(suspect))
+    assert suspect[kept.indices[-suspect.sum() :]].all()
+    np.testing.assert_array_equal(jaxsel.prune(X, 0, labels=NOISY).info.suspect, suspect)
+
+
+@pytest.mark.parametrize("narrowing", [1, 2])
+def test_margins_are_those_of_models_refitted_without_the_row(narrowing):
+    bandwidth = np.sqrt(X.var(axis=0).sum()) / narrowing
+    data = X if narrowing == 1 else kernels.Gaussian(X, bandwidth)
+    margins = jaxsel.prune(data, K, labels=NOISY).info.margins
+    one_hot, votes = np.eye(10)[NOISY], 1 / np.arange(1, 11)
+    errors = []
+    for row in range(20):
+        others = np.delete(np.arange(N), row)
+        model = KernelRidge(0.1, kernel="rbf", gamma=0.75 / bandwidth**2)
+        fitted = model.fit(X[others], one_hot[others]).predict(X[[row]])[0]
+        near = others[np.argsort(np.sum((X[others] - X[row]) ** 2, axis=1))[:10]]
+        scores = 2 * fitted + votes @ one_hot[near] / votes.sum()
+        own, rival = scores[NOISY[row]], np.delete(scores, NOISY[row]).max()
+        errors.append(abs(margins[row] - (own - rival) / max(own, rival)))
+    # The search for neighbours is rough, so a few votes differ.
+    assert np.median(errors) < 0.005
+    assert max(errors) < 0.1
+
+
+def test_the_logistic_model_reaches_the_minimum_of_its_loss():
+    everything = np.ones(N, bool)
+    pool, operator = Pool(everything, ~everything, everything), DenseProducts(X)
+
+    @jax.jit
+    def fit(points):
+        examples = examples_of(operator, points, pool, as_labels(Y, 10), jax.random.key(0))
+        rows, start = RowList.of(np.arange(N) < 100), untrained(examples, everything)
+        model = jax.lax.fori_loop(0, 100, lambda _, x: refitted(x, points, examples, rows), start)
+        inputs = jax.numpy.pad(examples.frame(points), ((0, 0), (0, 1)), constant_values=1)
+        return inputs, model.chances(inputs)
+
+    inputs, chances = map(np.asarray, fit(X))
+    # Scaling the inputs stands for a weaker penalty.
+    inputs = np.sqrt(30) * inputs.astype(float)
+    expected = LogisticRegression(fit_intercept=False, tol=1e-8, max_iter=1000)
+    expected.fit(inputs[:100], Y[:100])
+    np.testing.assert_allclose(chances[:, :10], expected.predict_proba(inputs), atol=1e-3)
+
+
+@pytest.mark.parametrize("k", [11, K])
+def test_a_class_of_three_scattered_rows_keeps_a_pick_and_is_not_suspect(k):
+    labels = np.where(np.arange(N) < 3, 10, Y)
+    kept = jaxsel.prune(X, k, labels=labels)
+    assert set(kept.rows(labels)) == set(range(11))
+    assert not kept.info.suspect[:3].any()
+
+
+def test_labels_of_any_type_give_the_same_picks():
+    names = np.array([f"{{{digit}}}" for digit in range(10)])[Y]
+    forms = names, names.tolist(), pd.Series(names, dtype="category"), Y.astype(float), 7 * Y - 20
+    for labels in forms:
+        assert picks(labels=labels).tolist() == picks().tolist()
+
+
+def test_only_valid_rows_need_a_label():
+    valid, labels = np.arange(N) != 7, [*Y[:7].astype(str), None, *Y[8:].astype(str)]
+    assert picks(labels=labels, valid=valid).tolist() == picks(valid=valid).tolist()
+    with pytest.raises(SelectionError, match="label of row 7 is missing"):
+        picks(labels=labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (Y + 0.25 * CHANGED, "holds 0.25. Bin real-valued targets"),
+        (np.arange(N), "500 classes in 500 rows"),
+        (Y[1:], r"shape \(500,\), not \(499,\)"),
+        (np.eye(10)[Y], "1-D"),
+        (None, "needs labels="),
+    ],
+)
+def test_bad_labels(labels, message):
+    with pytest.raises(SelectionError, match=message):
+        picks(labels=labels)
+
+
+def test_one_class_is_covered_and_nothing_is_suspect():
+    kept = jaxsel.prune(X, 30, labels=["digit"] * N)
+    assert not kept.info.suspect.any()
+    assert np.bincount(kept.rows(Y), minlength=10).min() >= 1
+
+    def spread(rows):
+        return np.sum((X[:, None] - X[rows]) ** 2, axis=2).min(axis=1).mean()
+
+    assert spread(kept.indices) < min(map(spread, np.arange(300).reshape(10, 30)))
+
+
+def test_copies_are_not_kept_twice():
+    assert len(set(picks(80, Y[np.arange(N) % 100], X[np.arange(N) % 100]) % 100)) == 80
+
+
+def test_new_picks_fill_what_the_kept_rows_lack():
+    assert np.mean(Y[picks(20, labeled=np.flatnonzero(Y < 5)[:100])] >= 5) >= 0.8
+
+
+def test_one_wild_row_does_not_blind_the_models():
+    data = X.copy()
+    data[1] = 1e4
+    assert jaxsel.prune(data, K, labels=NOISY).info.suspect[CHANGED].mean() > 0.9
+
+
+def test_sparse_features_and_memory_maps_do_as_well(tmp_path):
+    np.save(tmp_path / "pool.npy", X.astype(np.float16))
+    for data in (np.load(tmp_path / "pool.npy", mmap_mode="r"), scipy.sparse.csr_array(X)):
+        assert accuracy(picks(data=data)) > accuracy(picks()) - 0.02
+
+
+def test_constraints_hold_and_the_picks_stay_good():
+    source, costs = np.arange(N) % 5, 1 + np.arange(N) % 7
+    quotas = [Quota(NOISY, at_least=4), Quota(source, at_least={0: 25}, at_most={1: 0})]
+    rows = picks(labels=NOISY, constraints=[*quotas, Budget(costs, 2 * K)])
+    assert np.bincount(NOISY[rows]).min() >= 4
+    assert np.sum(source[rows] == 0) >= 25
+    assert 1 not in source[rows]
+    assert costs[rows].sum() <= 2 * K
+    assert CHANGED[rows].mean() < 0.05
+
+
+def test_traced_labels_need_no_count_of_classes():
+    rows, labels = X[:60], np.stack([100 * Y[:60] - 5, NOISY[:60], Y[:60] + 0.5])
+    found = jax.jit(jax.vmap(lambda y: jaxsel.prune(rows, 20, labels=y)))(labels)
+    assert found.status.tolist() == [Status.OK, Status.OK, Status.INVALID_ARGUMENT]
+    for lane in range(2):
+        assert found.indices[lane].tolist() == picks(20, labels[lane], rows).tolist()
+
+
+def test_memory_for_a_million_rows_in_a_thousand_classes():
+    shapes = jax.ShapeDtypeStruct((10**6, 16), np.float32), jax.ShapeDtypeStruct((10**6,), np.int32)
+    call = jax.jit(lambda x, y: jaxsel.prune(x, 10**5, labels=y, classes=1000))
+    # A score for each row and class would take 4 GB.
+    assert call.lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 1e9
+    with pytest.raises(SelectionError, match=r"needs about.*Merge classes"):
+        jax.eval_shape(lambda x, y: jaxsel.prune(x, 5, labels=y, classes=10**6), *shapes)
