@@ -97,9 +97,11 @@ def _judge(
 @compiled(quick=True)
 def _conclude(verdicts: Verdicts, examples: Examples, pool: Pool) -> Audit:
     margins, codes = verdicts.margins, examples.labels.codes
-    # If no row of a class is recognised, as when it has very few, that says nothing against one.
-    recognised = jnp.zeros(examples.labels.classes, bool).at[codes].max(margins > 0)
-    suspect = (margins < _SUSPECT) & recognised[codes]
+    # If no row of a small class is recognised, it may just have too few to be learnt.
+    counts = jnp.zeros(examples.labels.classes, jnp.int32)
+    small = counts.at[codes].add(pool.active) <= _VOTERS
+    excused = small & (counts.at[codes].add(margins > 0) == 0)
+    suspect = (margins < _SUSPECT) & ~excused[codes]
     # Where few labels lose narrowly, they are the hard cases. Where many do, the classes overlap,
     # and such labels would only mislead a model.
     narrow = jnp.sum((margins < 0) & (margins >= _SUSPECT))

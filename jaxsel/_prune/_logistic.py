@@ -41,13 +41,14 @@ def _with_intercept(inputs: jax.Array) -> jax.Array:
 
 def refitted(model: Logistic, points: jax.Array, examples: Examples, picks: RowList) -> Logistic:
     """Preconditioned conjugate gradients (Polak and Ribière), with Newton's step along each."""
+    Pair = tuple[jax.Array, jax.Array]
     State = tuple[Logistic, jax.Array, jax.Array]
     variances = jnp.append(examples.frame.variances, 1)[:, None]
 
     def step(_: jax.Array, state: State) -> State:
         model, direction, last = state
 
-        def slopes(rows: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def slopes(rows: jax.Array, real: jax.Array) -> Pair:
             inputs = _with_intercept(examples.frame(points[rows]))
             chances = model.chances(inputs)
             errors = real * (chances - examples.one_hot(examples.labels.codes[rows]))
@@ -59,12 +60,10 @@ def refitted(model: Logistic, points: jax.Array, examples: Examples, picks: RowL
         momentum = jnp.maximum(momentum, 0) / safe_divisor(jnp.vdot(last / curvatures, last))
         direction = momentum * direction - gradient / curvatures
 
-        def bend(found: tuple[jax.Array, jax.Array], rows: jax.Array) -> tuple[jax.Array, ...]:
+        def bend(found: Pair, rows: jax.Array) -> Pair:
             inputs = _with_intercept(examples.frame(points[rows]))
-            chances, moves = (
-                model.chances(inputs),
-                (rows < len(points))[:, None] * inputs @ direction,
-            )
+            chances, real = model.chances(inputs), (rows < len(points))[:, None]
+            moves = real * inputs @ direction
             centered = moves - jnp.sum(chances * moves, axis=1, keepdims=True)
             return found[0] + jnp.sum(chances * centered**2), jnp.maximum(
                 found[1], abs(moves).max()

@@ -107,6 +107,12 @@ def test_a_class_of_three_scattered_rows_keeps_a_pick_and_is_not_suspect(k):
     assert not kept.info.suspect[:3].any()
 
 
+def test_a_large_class_of_scattered_rows_is_suspect():
+    scattered = np.arange(N) < 15
+    suspect = jaxsel.prune(X, K, labels=np.where(scattered, 10, Y)).info.suspect
+    assert suspect[scattered].mean() > 0.5
+
+
 def test_labels_of_any_type_give_the_same_picks():
     names = np.array([f"{{{digit}}}" for digit in range(10)])[Y]
     forms = names, names.tolist(), pd.Series(names, dtype="category"), Y.astype(float), 7 * Y - 20
