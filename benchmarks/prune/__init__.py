@@ -1,0 +1,1 @@
+"""Pruning with labels."""
