@@ -13,6 +13,7 @@ from ._deduplicate import deduplicate
 from ._explain import Explanation, explain
 from ._maximize import maximize
 from ._optim import GreedyInfo
+from ._prune import PruneInfo, prune
 from ._rerank import rerank
 from ._select import select
 from ._uniform import uniform
@@ -40,6 +41,7 @@ __all__ = [
     "ConvergenceWarning",
     "Explanation",
     "GreedyInfo",
+    "PruneInfo",
     "Selection",
     "SelectionError",
     "Status",
@@ -70,6 +72,7 @@ __all__ = [
     "mmd",
     "model_based",
     "plot",
+    "prune",
     "query_by_committee",
     "rerank",
     "rpe",

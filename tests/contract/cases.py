@@ -28,6 +28,7 @@ BLIND = "does not look at the data"
 SQUARE = "holds n × n arrays for its default kernel"
 DECOMPOSES = "refuses an indefinite kernel"
 OWN_COST = "costs what its caller's objective does"
+LABELLED = "takes labels, and fits models of a fixed size to them"
 NESTED = "gives the same picks in two rounds as in one"
 
 
@@ -45,15 +46,19 @@ class Case:
     def __call__(self, data, k, **keywords):
         if self.predictions is not None:
             keywords.setdefault("probabilities", self.probabilities(data, keywords.get("valid")))
+        if LABELLED in self:
+            keywords.setdefault("labels", self.labels(data, keywords.get("valid")))
         return self.selector(data, k, **{"key": jax.random.key(0), **keywords})
 
     def probabilities(self, data, valid=None):
         """The same predictions for the same valid rows, and NaN for padding."""
-        size = data.size if isinstance(data, kernels.Kernel) else getattr(data, "shape", [N])[0]
-        if not (isinstance(valid, np.ndarray) and valid.shape == (size,)):
-            valid = np.ones(size, bool)
-        rows = self.predictions.take(np.cumsum(valid) - 1, axis=-2, mode="wrap")
+        ranks, valid = _valid_ranks(data, valid)
+        rows = self.predictions.take(ranks, axis=-2, mode="wrap")
         return np.where(valid[:, None], rows, np.nan)
+
+    def labels(self, data, valid=None):
+        """The same classes for the same valid rows."""
+        return _valid_ranks(data, valid)[0] // 10 % 3
 
     def picks(self, data, k, **keywords):
         selection = self(data, k, **keywords)
@@ -65,9 +70,19 @@ class Case:
         return picks
 
 
+def _valid_ranks(data, valid):
+    """Each row's place among the valid ones, and their mask."""
+    size = data.size if isinstance(data, kernels.Kernel) else getattr(data, "shape", [N])[0]
+    if not (isinstance(valid, np.ndarray) and valid.shape == (size,)):
+        valid = np.ones(size, bool)
+    return np.cumsum(valid) - 1, valid
+
+
 def outcome(selection):
     """The number that sums up a selection."""
     info = selection.info
+    if hasattr(info, "margins"):
+        return info.margins.sum(axis=-1)
     return info.objective if hasattr(info, "objective") else info.gains.sum(axis=-1)
 
 
@@ -105,6 +120,7 @@ COMMITTEE = {"probabilities": [PREDICTIONS[:, :N], PREDICTIONS[:, -N:]]}
 
 CASES = [
     Case(jaxsel.select, GAUSSIAN, {SQUARE}, WEIGHTS),
+    Case(jaxsel.prune, GAUSSIAN, {LABELLED}),
     Case(jaxsel.uniform, GAUSSIAN, {RANDOM, BLIND}),
     Case(jaxsel.kdpp, GAUSSIAN, {RANDOM, NEEDS_RANK, *SOLVER}),
     Case(jaxsel.dpp_map, GAUSSIAN, {NESTED}),

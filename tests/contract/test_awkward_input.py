@@ -15,6 +15,7 @@ from tests.contract.cases import (
     BLIND,
     ENTRYWISE,
     FEATURES,
+    LABELLED,
     NEEDS_RANK,
     NO_GRAM,
     ORIGIN,
@@ -129,6 +130,7 @@ def test_sparse_text_stays_sparse_equals_dense_and_puts_empty_rows_last(case):
     valid = (np.arange(size) >= 3) & (np.arange(size) < 3 + N)
     hints = {} if case.predictions is None else {"probabilities": case.probabilities(text, valid)}
     hints = {name: np.nan_to_num(value, nan=1 / 3) for name, value in hints.items()}
+    hints |= {"labels": case.labels(text, valid)} if LABELLED in case else {}
     compiled = jax.jit(lambda kernel, valid: case(kernel, K, valid=valid, **hints))
     compiled = compiled.lower(kernel, np.ones(size, bool)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 0.3e9

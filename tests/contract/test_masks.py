@@ -8,7 +8,18 @@ import pytest
 
 import jaxsel
 from jaxsel import SelectionError
-from tests.contract.cases import BLIND, FEATURES, NESTED, ORIGIN, RANDOM, K, N, cases, outcome
+from tests.contract.cases import (
+    BLIND,
+    FEATURES,
+    LABELLED,
+    NESTED,
+    ORIGIN,
+    RANDOM,
+    K,
+    N,
+    cases,
+    outcome,
+)
 
 
 def test_cold_start(case):
@@ -42,6 +53,7 @@ def test_labels_steer_the_choice(case, rng):
     features = (np.eye(6)[cluster] + 0.003 * rng.normal(size=(N, 6))).astype(np.float32)
     # A model predicts alike for rows that are alike. Otherwise their gradients are not.
     model = {} if case.predictions is None else {"probabilities": case.predictions[..., cluster, :]}
+    model |= {"labels": cluster % 2} if LABELLED in case else {}
     picks = case.picks(features, K, labeled=[0], **model)
     assert 0 not in picks
     if BLIND not in case:

@@ -11,7 +11,7 @@ import scipy.sparse
 
 import jaxsel
 from jaxsel import SelectionError, design, dpp, kernels, matching
-from tests.contract.cases import OWN_COST, SQUARE, K, cases
+from tests.contract.cases import LABELLED, OWN_COST, SQUARE, K, cases
 
 LIMIT = "JAXSEL_MEMORY_LIMIT_GB"
 KEY = jax.random.key(0)
@@ -35,7 +35,7 @@ def assert_estimated(monkeypatch, function, *arguments):
     assert float(re.search(r"about ([\d.]+) GB", str(refusal.value))[1]) < 4 * planned
 
 
-@cases(without=[OWN_COST])
+@cases(without=[OWN_COST, LABELLED])
 def test_a_selector_estimates_what_xla_plans_or_needs_no_estimate(case, monkeypatch):
     exact = {"exact": True} if "exact" in inspect.signature(case.selector).parameters else {}
     call = partial(case, k=K, **exact)

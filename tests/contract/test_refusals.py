@@ -15,6 +15,7 @@ from jaxsel import SelectionError, Status, kernels
 from tests.contract.cases import (
     DECOMPOSES,
     FEATURES,
+    LABELLED,
     NO_GRAM,
     OWN_COST,
     RANDOM,
@@ -149,7 +150,7 @@ def test_a_symmetric_array_is_features_with_a_warning(case):
     jax.eval_shape(lambda: case(np.triu(GRAM) + 1e6, K))
 
 
-@cases(without=[OWN_COST])
+@cases(without=[OWN_COST, LABELLED])
 def test_too_much_memory_is_refused_before_allocating(case, monkeypatch):
     huge = jnp.zeros((1_000_000, 2))
     if SQUARE not in case:

@@ -125,7 +125,8 @@ def test_x64_follows_the_data(case):
         for dtype in (np.float32, np.float64):
             shapes = jax.eval_shape(lambda x: case(x, K, labeled=[1]), FEATURES.astype(dtype))
             assert shapes.indices.dtype == jnp.int32
-            assert {x.dtype.type for x in jax.tree.leaves(shapes.info)} <= {dtype, np.int32}
+            types = {x.dtype.type for x in jax.tree.leaves(shapes.info)}
+            assert types <= {dtype, np.int32, np.bool_}
     assert RANDOM in case or double == single
 
 
