@@ -13,6 +13,7 @@ from ._duplicates import Duplicates, Matches, deduplicate, nearest
 from ._explain import Explanation, explain
 from ._maximize import maximize
 from ._optim import GreedyInfo
+from ._prune import PruneInfo, prune
 from ._rerank import rerank
 from ._select import select
 from ._survey import Estimate, SurveyInfo, estimate, survey
@@ -44,6 +45,7 @@ __all__ = [
     "Explanation",
     "GreedyInfo",
     "Matches",
+    "PruneInfo",
     "Selection",
     "SelectionError",
     "Status",
@@ -77,6 +79,7 @@ __all__ = [
     "model_based",
     "nearest",
     "plot",
+    "prune",
     "query_by_committee",
     "rerank",
     "rpe",

@@ -96,7 +96,7 @@ def bind_features(source: Any, valid: jax.Array) -> Bound:
 _check_unit = stage()(check_scale)
 
 
-def points_of(kernel: Any) -> tuple[jax.Array, jax.Array | None]:
+def points_of(kernel: Any) -> tuple[jax.Array, Any]:
     """The points of an operator from `bind_points`, and its rate if it is Gaussian."""
     products, rate = kernel.radial() or (kernel, None)
     return products.points, rate
