@@ -27,6 +27,7 @@ nav:
       - label_more.md
       - measure.md
       - prune.md
+      - deduplicate.md
       - rerank.md
       - training.md
       - experiments.md

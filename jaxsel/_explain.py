@@ -57,6 +57,7 @@ def explain(data: Any, picks: Any, *, valid: Any = None) -> Explanation:
     """Assign each row to its nearest pick, in O(n k d) time.
 
     Where `curve` levels off, more picks add little. A pick with a count of 1 stands for itself.
+    The `counts` are no sampling weights: for an honest mean, use `survey` and `estimate`.
 
     Args:
         data: Features, for Euclidean distances; or a kernel, for those in its feature space.

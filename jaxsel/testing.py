@@ -123,7 +123,7 @@ def _refusals(run: _Run, features: np.ndarray) -> None:
 
 
 def _jit(run: _Run, features: np.ndarray) -> None:
-    """Under jit it gives what a plain call gives, which pads the rows."""
+    """Under jit it gives what an eager call gives, which pads the rows."""
     jitted, plain = (
         jax.jit(lambda data: run(data, labeled=[2]))(features),
         run(features, labeled=[2]),

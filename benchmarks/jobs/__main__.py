@@ -7,6 +7,7 @@ from . import budgets, regression, reranking, rounds, targets
 
 parts = {
     "rounds": lambda: rounds.report(arguments.data, arguments.seeds),
+    "kept-graph": lambda: rounds.cost(arguments.data),
     "regression": lambda: regression.report(),
     "budgets": lambda: budgets.report(arguments.data, arguments.seeds),
     "targets": lambda: targets.report(arguments.data, arguments.seeds),

@@ -2,27 +2,42 @@
 
 import heapq
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 import scipy.special
 from sklearn.cluster import KMeans
-from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
+from sklearn.metrics import f1_score, pairwise_distances, pairwise_distances_argmin
 
 import jaxsel
 from jaxsel.model_based import margin_importance
 
 from .. import tables, tasks
+from ..speed.timing import timed
 
 _SHORTLIST = 10  # k-means clusters this many uncertain rows for each pick (Zhdanov 2019)
 _BINS = 15  # of the expected calibration error
 _BLOCK = 1000
+_KEPT_NEIGHBORS = 100
+_SETS = [*tasks.SETS, "debian"]
 
 
 def _select(task: tasks.Task, labeled: np.ndarray, model: object, k: int, seed: int) -> np.ndarray:
     importance = margin_importance(model.predict_proba(task.pool))
     return jaxsel.select(task.pool, k, labeled=labeled, importance=importance).indices
+
+
+def _on_kept_graph(task: tasks.Task) -> Callable:
+    graph = jaxsel.kernels.neighbors(task.pool, _KEPT_NEIGHBORS)
+
+    def choose(task: tasks.Task, labeled: np.ndarray, model: object, k: int, _: int) -> np.ndarray:
+        importance = margin_importance(model.predict_proba(task.pool))
+        return jaxsel.select(graph, k, labeled=labeled, importance=importance).indices
+
+    return choose
 
 
 def _by_margin(task: tasks.Task, labeled: np.ndarray, model: object, k: int, _: int) -> np.ndarray:
@@ -111,31 +126,49 @@ METHODS = {
 }
 
 
-def score(method: Callable, task: tasks.Task, start: np.ndarray, rounds: int, seed: int) -> float:
+def _budgets(name: str, task: tasks.Task) -> list[int]:
+    """The first batch, and then those of the rounds."""
+    size = max(50, len(set(task.labels)))
+    doubling = [size * 2**round for round in range(4 if name == "clinc" else 5)]
+    return [300] * 6 if name == "debian" else [size, *doubling]
+
+
+def score(method: Callable, task: tasks.Task, start: np.ndarray, ks: list[int], seed: int) -> Any:
+    """The mean accuracy and macro-F1 over the rounds."""
     labeled, model, scores = start, task.fit(start), []
-    for k in len(start) * 2 ** np.arange(rounds):
-        labeled = np.append(labeled, method(task, labeled, model, int(k), seed))
+    for k in ks:
+        labeled = np.append(labeled, method(task, labeled, model, k, seed))
         model = task.fit(labeled)
-        scores.append(model.score(task.test, task.truth))
-    return float(np.mean(scores))
+        predicted = model.predict(task.test)
+        macro = f1_score(task.truth, predicted, average="macro")
+        scores.append([np.mean(predicted == task.truth), macro])
+    return np.mean(scores, axis=0)
 
 
 def report(folder: Path, seeds: int) -> None:
-    scores = np.zeros((len(METHODS), len(tasks.SETS), seeds))
-    for column, seed in np.ndindex(scores.shape[1:]):
-        name = tasks.SETS[column]
-        task = tasks.load(folder, name, seed)
-        size = max(50, len(set(task.labels)))
-        shared, rounds = (
-            np.asarray(jaxsel.select(task.pool, size).indices),
-            4 if name == "clinc" else 5,
-        )
-        for row, method in enumerate(METHODS.values()):
+    names = [*METHODS, "the same, on a kept graph"]
+    scores = np.zeros((len(names), len(_SETS), seeds, 2))
+    for column, seed in np.ndindex(scores.shape[1:3]):
+        task = tasks.load(folder, _SETS[column], seed)
+        size, *ks = _budgets(_SETS[column], task)
+        shared = np.asarray(jaxsel.select(task.pool, size).indices)
+        for row, method in enumerate([*METHODS.values(), _on_kept_graph(task)]):
             start = np.arange(size) if method is _random else shared
-            scores[row, column, seed] = score(method, task, start, rounds, seed)
-        print(name, seed, scores[:, column, seed].round(3), flush=True)
+            scores[row, column, seed] = score(method, task, start, ks, seed)
+        print(_SETS[column], seed, scores[:, column, seed, 0].round(3), flush=True)
     rows = (
-        [name, *map(tables.short, x.mean(axis=1)), tables.short(x.mean())]
-        for name, x in zip(METHODS, scores, strict=True)
+        [name, *map(tables.short, [*x[:, 0], x[-1, 1]])]
+        for name, x in zip(names, scores.mean(axis=2), strict=True)
     )
-    tables.show(["mean accuracy over the rounds", *tasks.SETS, "mean"], rows)
+    tables.show(["mean accuracy over the rounds", *_SETS, "debian's macro-F1"], rows)
+
+
+def cost(folder: Path) -> None:
+    """The first round on a kept graph, which builds it, and a later one. Neither compiles."""
+    task = tasks.load(folder, "debian")
+    labeled = np.arange(300)
+    arguments = task, labeled, task.fit(labeled), 300, 0
+    for _ in range(2):
+        building, choose = timed(lambda: _on_kept_graph(task))
+        later, anew = (timed(partial(x, *arguments))[0] for x in (choose, _select))
+    print(f"\nFirst round {building + later:.2f} s, later {later:.2f} s; on features {anew:.2f} s.")

@@ -1,19 +1,25 @@
 """Adding 100 labels to 500, to serve 50 examples of shifted digits or of a rare one."""
 
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
 
 import jaxsel
 
-from .. import datasets, tables
+from .. import datasets, tables, tasks
 from ..tasks import Task
 
 _LABELED, _PLAIN, _SHIFTED, _TARGET, _PICKS = 500, 7400, 600, 50, 100
 _TRAINING_ROWS = 10_000
 _COPIES, _COPY_NOISE = 5, 0.02
 _RARE, _RARE_LABELED, _RARE_POOL = 8, 3, 80
+_LARGE_CLASS, _TESTED = 120, 25  # the fewest training and test rows of a class that is made rare
+_CLASSES_PER_SEED = 6
 
 
 def _shift(images: np.ndarray) -> np.ndarray:
@@ -44,6 +50,20 @@ def build(folder: Path, rare: bool, copies: bool, seed: int) -> tuple[Task, np.n
     return Task(pool, digits[rows], test_images, digits[test]), target
 
 
+def build_rare(whole: Task, seed: int) -> tuple[Task, np.ndarray]:
+    """Likewise from any task, with one of its larger classes made rare."""
+    rng = np.random.default_rng(seed)
+    sizes, tested = np.bincount(whole.labels), np.bincount(whole.truth)
+    rare = rng.choice(np.flatnonzero((sizes[: len(tested)] >= _LARGE_CLASS) & (tested >= _TESTED)))
+    order = rng.permutation(len(whole.pool))
+    few, common = order[whole.labels[order] == rare], order[whole.labels[order] != rare]
+    target, few = few[:_TARGET], few[_TARGET : _TARGET + _RARE_LABELED + _RARE_POOL]
+    rows = np.concatenate([few[:_RARE_LABELED], common[: _LABELED + _PLAIN], few[_RARE_LABELED:]])
+    test = whole.truth == rare
+    task = Task(whole.pool[rows], whole.labels[rows], whole.test[test], whole.truth[test])
+    return task, whole.pool[target]
+
+
 def retrieve(pool: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Each target row takes its nearest free row, in turn."""
     distances, picks = pairwise_distances(target, pool), []
@@ -67,14 +87,19 @@ def accuracies(task: Task, target: np.ndarray, seed: int) -> list[float]:
 
 
 def report(folder: Path, seeds: int) -> None:
-    def row(rare: bool, copies: bool) -> list[str]:
-        scores = np.array([accuracies(*build(folder, rare, copies, s), s) for s in range(seeds)])
-        name = ("a rare class" if rare else "shifted digits") + ", with near-copies" * copies
-        return [
-            name,
-            *map(tables.short, scores.mean(axis=0)),
-            tables.with_error(scores[:, 2] - scores[:, 1], "+"),
-        ]
+    def row(name: str, build: Callable[[int], Any], count: int) -> list[str]:
+        scores = np.array([accuracies(*build(seed), seed) for seed in range(count)])
+        lead = tables.with_error(scores[:, 2] - scores[:, 1], "+")
+        return [name, *map(tables.short, scores.mean(axis=0)), lead]
 
-    rows = (row(rare, copies) for rare in (False, True) for copies in (False, True))
-    tables.show(["accuracy on the target's kind", "random", "retrieval", "select", "lead"], rows)
+    def rows() -> Iterator[list[str]]:
+        for rare, copies in itertools.product((False, True), repeat=2):
+            name = ("a rare digit" if rare else "shifted digits") + ", with near-copies" * copies
+            yield row(name, partial(build, folder, rare, copies), seeds)
+        for name in "clinc", "debian":
+            whole = tasks.load(folder, name)
+            yield row(
+                f"a rare class of {name}", partial(build_rare, whole), _CLASSES_PER_SEED * seeds
+            )
+
+    tables.show(["accuracy on the target's kind", "random", "retrieval", "select", "lead"], rows())

@@ -59,21 +59,21 @@ class Selection(Generic[Info]):
         """How many picks were made on merit.
 
         It is below `filled.sum()` only if a tie rule made the others although distinct rows
-        remained. A plain call then warns, and the status stays as it is.
+        remained. An eager call then warns, and the status stays as it is.
         """
         if self._informative is None:
             return self.filled.sum(axis=-1, dtype=jnp.int32)
         return self._informative
 
     def check(self) -> Self:
-        """Raise or warn as a plain call would have, after `jit` or `vmap`. Returns `self`."""
+        """Raise or warn as an eager call would have, after `jit` or `vmap`. Returns `self`."""
         self._diagnosis.report()
         return self
 
     def take(self, data: Any, fill_value: Any = None) -> Any:
         """The chosen rows of an array of numbers, dense, with `fill_value` or zero in empty slots.
 
-        It works under `jit`. In a plain call, 64-bit numbers that JAX's 32 bits would change, such
+        It works under `jit`. In an eager call, 64-bit numbers that JAX's 32 bits would change, such
         as ids and timestamps, come back as a NumPy array.
         """
         sparse = is_sparse(data) and not is_traced(data)

@@ -1,4 +1,4 @@
-"""Telling plain calls, which can compute on the host, from traced ones."""
+"""Telling eager calls, which can compute on the host, from traced ones."""
 
 import math
 from types import ModuleType

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from .._core.compilation import stage
 from .._core.inputs import Features, is_bcoo
-from .._core.numerics import safe_divisor, unit_rows
+from .._core.numerics import safe_divisor
 from .._core.operators import Bound, bind_compiled, clean, map_entries, row_peaks, row_sums
 from .._core.records import record, static
 from .._neighbors import Table, bind_table, hashed, known, spread, when
@@ -109,15 +109,18 @@ class DenseRows:
 @stage()
 def _load_dense(block: jax.Array, rows: jax.Array, size: int, axes: jax.Array | None) -> Part:
     block = jnp.where(jnp.isfinite(block) & (rows < size)[:, None], block, 0)
-    units = unit_rows(block / safe_divisor(row_peaks(block))[:, None])
+    peaks = row_peaks(block)
+    block /= safe_divisor(peaks)[:, None]
+    units = block * jax.lax.rsqrt(safe_divisor(jnp.einsum("ij,ij->i", block, block)))[:, None]
     if axes is None:
         return Part(rows, units, None)
-    return Part(rows, _with_rest(units @ axes, units), units, narrow=True)
+    return Part(rows, _with_rest(units @ axes, peaks > 0, len(axes)), units, narrow=True)
 
 
-def _with_rest(components: jax.Array, units: jax.Array) -> jax.Array:
-    rest = jnp.sum(units**2, axis=1) * (1 + units.shape[1] * jnp.finfo(units.dtype).eps)
-    return jnp.column_stack([components, jnp.sqrt((rest - jnp.sum(components**2, axis=1)).clip(0))])
+def _with_rest(components: jax.Array, real: jax.Array, width: int) -> jax.Array:
+    """The length of the rest is rounded up, so that the bound holds."""
+    rest = real * (1 + width * jnp.finfo(components.dtype).eps) - jnp.sum(components**2, axis=1)
+    return jnp.column_stack([components, jnp.sqrt(rest.clip(0))])
 
 
 @stage()
@@ -135,7 +138,7 @@ def _try_axes(units: jax.Array, limit: jax.Array, widths: tuple[int, ...]) -> An
         lambda x: fitted.T @ (fitted @ x), everywhere, widths[-1], 2, units.dtype
     )
     components, real = tried @ axes, tried.any(axis=1)
-    heads = [*(_with_rest(components[:, : x - 1], tried) for x in widths), tried]
+    heads = [*(_with_rest(components[:, : x - 1], real, width) for x in widths), tried]
     costs = [x.shape[1] + _DENSE_COST * width * _passing(x, real, limit) for x in heads]
     return axes, jnp.stack(costs)
 

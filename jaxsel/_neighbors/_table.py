@@ -14,7 +14,7 @@ from .._core.inputs import as_matrix, is_sparse
 from .._core.operators import Bound, Kernel, as_kernel, check_finite
 from .._core.records import record
 from .._core.status import Diagnosis
-from .._core.tracing import is_traced
+from .._core.tracing import aligned_zeros, is_traced
 from ._driver import fill_rows
 
 _BLOCK_ENTRIES = 2**21
@@ -75,15 +75,18 @@ class Table:
         """A file's pages do not stay in this process."""
         table, rows = self.features, rows.clip(max=self.own_size - 1)
         rows = rows if self.kept is None else self.kept[rows]
+        block = aligned_zeros((len(rows), self.width), table.dtype)
         # Dropping the pages of a copy-on-write map would lose the caller's changes.
-        if getattr(table, "mode", None) in (None, "c") or not hasattr(mmap, "MADV_DONTNEED"):
-            return np.asarray(table[rows])
-        spanned, parts = (int(np.ptp(rows)) + 1) * self.width, []
+        mapped = getattr(table, "mode", None) not in (None, "c") and hasattr(mmap, "MADV_DONTNEED")
+        if not mapped and table.flags.c_contiguous:  # `take` would copy any other whole
+            return np.take(table, rows, axis=0, out=block, mode="clip")
+        spanned = (int(np.ptp(rows)) + 1) * self.width
         pieces = min(-(-spanned // _BLOCK_ENTRIES), -(-len(rows) // _SCATTERED_ROWS))
-        for part in np.array_split(rows, pieces):
-            parts.append(np.asarray(table[part]))
-            table._mmap.madvise(mmap.MADV_DONTNEED)
-        return np.concatenate(parts)
+        for part, out in zip(*(np.array_split(x, pieces) for x in (rows, block)), strict=True):
+            out[...] = table[part]
+            if mapped:
+                table._mmap.madvise(mmap.MADV_DONTNEED)
+        return block
 
     def near_origin(self, rows: Any) -> "Table":
         """The same table, less an offset in the columns where these rows lie far from zero."""

@@ -117,7 +117,7 @@ def _as_selection(picks: np.ndarray, size: int, k: int) -> Selection[None]:
 def _admit(
     k: int, scores: Any, diversity: Any, labeled: Any, valid: Any, constraints: Any
 ) -> tuple[Ranking, Pool, Diagnosis]:
-    """At the scores' own precision, which in a plain call may be float64."""
+    """At the scores' own precision, which in an eager call may be float64."""
     xp, size = namespace(scores), len(scores)
     pool, checks = make_pool(size, labeled, xp.ones(size, bool) if valid is None else valid)
     count = pool.candidates.sum(dtype=np.int32)

@@ -46,6 +46,8 @@ def select(
     `info.gains` holds what each pick adds to those before it. The picks are chosen as a set, so the
     first j are not the answer for k = j. On the exact path they are close to it.
 
+    The picks are typical, so a mean over them is biased. To measure something, use `survey`.
+
     Args:
         data: Features, which get `kernels.Gaussian(features)`; or a kernel, a `Graph` included.
             Columns should be on comparable scales, so standardise a table first.

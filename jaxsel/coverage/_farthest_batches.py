@@ -56,7 +56,7 @@ def _start(kernel: Operator, pool: Pool, slots: int) -> tuple[_Traversal, jax.Ar
 @compiled()
 def _absorb(state: tuple[jax.Array, jax.Array], kernel: Operator) -> tuple[jax.Array, jax.Array]:
     nearest, left = state
-    rows = largest(left.astype(jnp.float32), _BATCH)
+    rows = largest(left.astype(jnp.float32), min(_BATCH, len(left)))
     distances = jnp.where(left[rows], kernel.distances(rows), jnp.inf)
     return jnp.minimum(nearest, distances.min(axis=1)), left.at[rows].set(False)
 
@@ -65,7 +65,7 @@ def _absorb(state: tuple[jax.Array, jax.Array], kernel: Operator) -> tuple[jax.A
 def _round(state: _Traversal, kernel: Operator) -> _Traversal:
     """Choose among the farthest rows, for as long as no other row could be farther."""
     size, scores = len(state.nearest), jnp.where(state.available, state.nearest, -1)
-    rows = largest(scores, _BATCH)
+    rows = largest(scores, batch := min(_BATCH, size))
     distances = kernel.distances(rows)
     among, bound = distances[rows], jnp.maximum(entry(scores, rows[-1]), 0)
 
@@ -74,9 +74,9 @@ def _round(state: _Traversal, kernel: Operator) -> _Traversal:
         made = ((scores[best] >= bound) | (turn == 0)) & (turn < state.wanted)
         return jnp.minimum(scores, among[:, best]).at[best].set(-1), (best, scores[best], made)
 
-    order, gains, made = jax.lax.scan(step, scores[rows], jnp.arange(_BATCH))[1]
-    places = jnp.where(made, jnp.sum(state.picks < size) + jnp.arange(_BATCH), len(state.picks))
-    taken = jnp.zeros(_BATCH, bool).at[order].max(made)
+    order, gains, made = jax.lax.scan(step, scores[rows], jnp.arange(batch))[1]
+    places = jnp.where(made, jnp.sum(state.picks < size) + jnp.arange(batch), len(state.picks))
+    taken = jnp.zeros(batch, bool).at[order].max(made)
     return _Traversal(
         jnp.minimum(state.nearest, jnp.where(taken, distances, jnp.inf).min(axis=1)),
         state.available.at[rows].min(~taken),

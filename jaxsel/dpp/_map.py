@@ -61,7 +61,7 @@ def dpp_map(
     kernel, log_quality = without_quality(as_kernel(data, Gaussian))
     size, k = kernel.size, as_count(k, "k", None)
     room = bound_on_labeled(labeled, size)
-    # A traced mask hides its count, so it gets the most room for which a plain call is exact.
+    # A traced mask hides its count, so it gets the most room for which an eager call is exact.
     affordable = _EXACT_ENTRIES // size - k
     hidden = is_traced(labeled) and as_array(labeled).dtype == bool
     if hidden and exact is None and rank is None and affordable >= bound_on_labeled([0], size):

@@ -29,8 +29,8 @@ def selector(
     or as `Picks`. If it has a parameter `key`, it gets the caller's; without a default, the caller
     must then give one.
 
-    A plain call pads the rows, so that similar sizes share a program. Count rows with `pool.valid`,
-    not with `kernel.size`.
+    An eager call pads the rows, so that similar sizes share a program. Count rows with
+    `pool.valid`, not with `kernel.size`.
 
     Args:
         kernel: Makes a kernel of bare features.

@@ -82,7 +82,7 @@ def as_sampler(process: Any) -> Sampler:
 
 
 def reported(result: T, diagnosis: Diagnosis) -> T:
-    """`result`, after raising any fault if this is a plain call."""
+    """`result`, after raising any fault if this is an eager call."""
     if not is_traced(result, diagnosis):
         diagnosis.report()
     return result

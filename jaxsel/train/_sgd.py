@@ -39,7 +39,7 @@ class Fit:
     _diagnosis: Diagnosis = field(repr=False)
 
     def check(self) -> Self:
-        """Raise as a plain call would have, after `jit` or `vmap`. Returns `self`."""
+        """Raise as an eager call would have, after `jit` or `vmap`. Returns `self`."""
         self._diagnosis.report()
         return self
 

@@ -34,7 +34,7 @@ class TopicModel:
     _diagnosis: Diagnosis = field(repr=False)
 
     def check(self) -> Self:
-        """Raise as a plain call would have, after `jit` or `vmap`. Returns `self`."""
+        """Raise as an eager call would have, after `jit` or `vmap`. Returns `self`."""
         self._diagnosis.report()
         return self
 

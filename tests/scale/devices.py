@@ -39,9 +39,25 @@ CALLS = {
 
 
 def on_graph(pool):
-    """Plain calls that search in cells."""
+    """Eager calls of staged methods."""
     copies = jaxsel.deduplicate(pool, 0.85)
     return {"graph": jaxsel.select(pool, 1200).indices.tolist(), "kept": copies.keep.tolist()}
+
+
+def on_last_device():
+    """Whether every result is where its data is, or where the caller has set the default."""
+    device, few = jax.local_devices()[-1], POINTS[::400]
+    pool = jax.device_put(few, device)
+    results = [
+        jaxsel.k_center(pool, 3),
+        jaxsel.select(pool, 3, target=few[:2]),
+        jaxsel.explain(pool, [0, 1]),
+        jaxsel.nearest(pool, few),
+    ]
+    with jax.default_device(device):
+        results.append(jaxsel.explain(few, [0, 1]))
+    arrays = [x for x in jax.tree.leaves(results) if isinstance(x, jax.Array)]
+    return all(x.devices() == {device} for x in arrays)
 
 
 def largest_message(program):
@@ -65,6 +81,8 @@ def findings():
             found[name] = program(pool).indices.tolist()
             found[f"{name}, message"] = largest_message(program)
     found |= on_graph(pool)
+    if jax.local_device_count() > 1:
+        found["follows the data"] = on_last_device()
     with jax.set_mesh(mesh):
         program = jax.jit(draw).lower(pool).compile()
         found["prepare, in a context"] = program(pool).indices.tolist()

@@ -51,6 +51,7 @@ def assert_same(found, alone, devices):
 def test_four_devices(alone):
     (found,) = run([4])
     assert_same(found, alone, 4)
+    assert found["follows the data"]
     assert (alone["threads"], found["threads"]) == ([[4], [4]], [[1], [4]])
 
 

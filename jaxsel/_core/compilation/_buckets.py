@@ -1,4 +1,4 @@
-"""Rounding sizes up, so that plain calls of similar sizes share a program."""
+"""Rounding sizes up, so that eager calls of similar sizes share a program."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

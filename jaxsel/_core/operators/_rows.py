@@ -127,7 +127,7 @@ def near_origin(features: jax.Array, remainder: jax.Array | None, rows: jax.Arra
     spread = jnp.where(rows[:, None], jnp.abs(features - origin), 0).max(axis=0)
     shifted = features - jnp.where(jnp.abs(origin) >= 2 * spread, origin, 0)
     if remainder is not None:
-        # Near the origin it is mere rounding, left out so that a plain call equals a jitted one.
+        # Near the origin it is mere rounding, left out so that an eager call equals a jitted one.
         lost = remainder - entry(remainder, first)
         shifted += jnp.where((jnp.abs(origin) > 16 * spread) & jnp.isfinite(lost), lost, 0)
     return jnp.where(rows[:, None], shifted, 0)
