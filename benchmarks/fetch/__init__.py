@@ -1,0 +1,1 @@
+"""Building the data sets from their public sources."""
