@@ -1,15 +1,20 @@
+import re
 import subprocess
 import sys
 
 from jaxsel.__main__ import main
 
 
-def test_the_demo_prints_a_row_for_each_selector(capsys):
+def test_each_job_of_the_demo_is_well_ahead_of_its_baseline(capsys):
     main(splits=2)
-    rows = [line.split() for line in capsys.readouterr().out.splitlines()[-5:]]
-    accuracy = {row[0]: float(row[1]) for row in rows}
-    assert list(accuracy) == ["random", "k-DPP", "DCTED", "RPE", "select"]
-    assert min(accuracy[name] for name in ("DCTED", "RPE", "select")) > accuracy["random"] > 0.5
+    rows = re.findall(r"(\w+) +([\d.]+) ± .* ([\d.]+) ± ", capsys.readouterr().out)
+    ours, baseline = ({row[0]: float(row[side]) for row in rows} for side in (1, 2))
+    assert list(ours) == ["select", "prune", "deduplicate", "survey", "rerank"]
+    assert ours["select"] > 85 > 75 > baseline["select"] > 55
+    assert ours["prune"] > 85 > 75 > baseline["prune"] > 55
+    assert ours["deduplicate"] > 95 > 20 > baseline["deduplicate"]
+    assert 0 < ours["survey"] < 0.7 * baseline["survey"]
+    assert ours["rerank"] > 7 > 5 > baseline["rerank"]
 
 
 def test_help_does_not_run_the_demo():
