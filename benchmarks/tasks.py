@@ -13,6 +13,7 @@ from . import datasets
 
 SETS = ["clinc", "letter", "mnist_pca"]
 _MOST_ROWS = {"mnist_pca": 16_000}
+_LOSS_WEIGHT = 30  # against the penalty: the same as `C`, which scikit-learn 1.10 deprecates
 
 
 class Task(NamedTuple):
@@ -22,8 +23,9 @@ class Task(NamedTuple):
     truth: np.ndarray
 
     def fit(self, rows: np.ndarray) -> LogisticRegression:
+        features, labels = self.pool[rows], self.labels[rows]
         with warnings.catch_warnings(action="ignore"):
-            return LogisticRegression(C=30).fit(self.pool[rows], self.labels[rows])
+            return LogisticRegression().fit(features, labels, sample_weight=_LOSS_WEIGHT)
 
     def accuracy(self, rows: np.ndarray) -> float:
         return self.fit(rows).score(self.test, self.truth)
