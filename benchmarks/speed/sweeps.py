@@ -1,45 +1,23 @@
-"""A sweep of RPE over the paper's grid, against a loop over an earlier release, and CVXPY."""
+"""A sweep of RPE over the paper's grid, against a loop of plain calls, and CVXPY."""
 
-import pickle
-import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
+from scipy.spatial.distance import cdist
 
 import jaxsel
 from jaxsel import evaluate
 from tests.matching.reference import Paper, gaussian
 
 from .. import datasets
-from ..release import RELEASE, release_folder, run_in
 from .matching import ALPHAS, GRID, RIDGES
 from .timing import Row, settle, timed
 
 K, SPLITS = 10, {"heart": 8, "australian": 4}
-LOOP = """
-import json, pickle, sys, time
-import numpy as np
-from scipy.spatial.distance import cdist
-import jaxsel
-
-k, labels, splits, tables, cells = pickle.load(open(sys.argv[1], "rb"))
-
-def accuracy(split, alpha, ridge):
-    (pool, test), table = splits[split], tables[split]
-    chosen = pool[np.asarray(jaxsel.rpe(table[pool], k, alpha=alpha, ridge=ridge).indices)]
-    nearest = cdist(table[test], table[chosen]).argmin(axis=1)
-    return np.mean(labels[chosen][nearest] == labels[test])
-
-accuracy(*cells[0])
-start = time.perf_counter()
-scores = [accuracy(*cell) for cell in cells]
-print(json.dumps([time.perf_counter() - start, scores]))
-"""
 
 
 def rows(folder: Path | None) -> Iterator[Row | str]:
@@ -61,6 +39,12 @@ def compare(name: str, features: np.ndarray, labels: np.ndarray, count: int) -> 
         )
         return clock.per_cell(mesh.size), results
 
+    def plain(split: int, alpha: float, ridge: float) -> float:
+        (pool, test), table = splits[split], tables[split]
+        chosen = pool[np.asarray(jaxsel.rpe(table[pool], K, alpha=alpha, ridge=ridge).indices)]
+        nearest = cdist(table[test], table[chosen]).argmin(axis=1)
+        return np.mean(labels[chosen][nearest] == labels[test])
+
     def cvxpy(split: int, alpha: float, ridge: float) -> float:
         pool = tables[split][splits[split][0]]
         return Paper(gaussian(pool, pool, np.sqrt(pool.shape[1])), K, 0, alpha, ridge).optimum()
@@ -70,9 +54,11 @@ def compare(name: str, features: np.ndarray, labels: np.ndarray, count: int) -> 
         raise SystemExit("RPE did not certify its gap in every cell.")
     settle()
     cells = [(split, *setting) for split in splits for setting in GRID]
-    loop, looped = released_loop(K, labels, dict(splits), tables, cells)
+    for cell in cells[: len(GRID)]:  # so that no setting is left to compile
+        plain(*cell)
+    loop, looped = timed(lambda: [plain(*cell) for cell in cells])
     work = f"a cell of {count} splits × {len(GRID)} settings of RPE on {name}"
-    yield Row(work, f"a loop over {RELEASE}'s rpe", ours, loop / len(cells), 3)
+    yield Row(work, "a loop of plain calls", ours, loop / len(cells), 3)
     if name == "heart":
         theirs = np.mean([timed(partial(cvxpy, *arguments))[0] for arguments in cells[::61]])
         yield Row(work, "CVXPY, with K θ as a variable", ours, theirs, 100)
@@ -80,13 +66,6 @@ def compare(name: str, features: np.ndarray, labels: np.ndarray, count: int) -> 
         f"\nOn {mesh.size} device(s), the sweep takes {whole:.0f} s with compilation. Its mean "
         f"accuracy is {results.scores.mean():.4f}, and the loop's {np.mean(looped):.4f}.\n"
     )
-
-
-def released_loop(*work: Any) -> list[Any]:
-    with tempfile.NamedTemporaryFile() as file:
-        pickle.dump(work, file)
-        file.flush()
-        return run_in(release_folder(), LOOP, file.name)
 
 
 class Clock:
