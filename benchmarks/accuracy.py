@@ -17,6 +17,7 @@ from jaxsel import evaluate, kernels
 from . import datasets, tables
 
 DRAWS = 5  # of `uniform`, since the luck of one would shift every method's gain by a point
+QUICK = "--sets digits --methods select --budgets 20 30 --splits 3"
 
 
 class SpanSVM(ClassifierMixin, BaseEstimator):
@@ -107,7 +108,10 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=rivals, choices=list(METHODS))
     parser.add_argument("--budgets", nargs="+", type=int, default=list(range(10, 101, 10)))
     parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--quick", action="store_true", help="a miniature, on bundled digits")
     arguments = parser.parse_args()
+    if arguments.quick:
+        arguments = parser.parse_args(QUICK.split())
     names, scores = ["uniform", *arguments.methods], []
 
     def row(data: str) -> list[str]:

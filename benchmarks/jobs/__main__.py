@@ -17,6 +17,10 @@ parser = datasets.parser(__doc__)
 parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--figures", type=Path, default="docs/figures")
+parser.add_argument("--quick", action="store_true", help="re-ranking alone, on bundled digits")
 arguments = parser.parse_args()
-for name in arguments.parts:
-    parts[name]()
+if arguments.quick:
+    reranking.miniature()
+else:
+    for name in arguments.parts:
+        parts[name]()

@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 
 import jaxsel
 
-from .. import tables, tasks
+from .. import datasets, tables, tasks
 from ..speed.timing import race
 
 _QUERIES, _CANDIDATES, _K = 200, 200, 10
@@ -25,8 +25,29 @@ _METHODS = {
 
 def report(folder: Path, figures: Path) -> None:
     task = tasks.load(folder, "clinc", 0)
-    pool, queries = normalize(task.pool), normalize(task.test[:: len(task.test) // _QUERIES])
-    scores = queries @ pool.T
+    curves = _compare(task.pool, task.test[:: len(task.test) // _QUERIES])
+    figure, ax = plt.subplots(figsize=(5.5, 3.6), layout="constrained")
+    for name, curve in curves.items():
+        ax.plot(*curve.T, "o-", markersize=3, label=name)
+    ax.set(
+        xlabel="redundancy: mean cosine between results",
+        ylabel="relevance: mean cosine with the query",
+    )
+    ax.legend(frameon=False)
+    figure.savefig(figures / "rerank.png", dpi=110)
+
+
+def miniature() -> None:
+    """The same table, for a few queries among scikit-learn's digits."""
+    images = datasets.load(Path(), "digits")[0]
+    queries, pool = np.split(images - images.mean(axis=0), [_QUERIES // 10])
+    _compare(pool, queries)
+
+
+def _compare(pool: np.ndarray, queries: np.ndarray) -> dict[str, np.ndarray]:
+    """Print each method's curve, and return it."""
+    pool = normalize(pool)
+    scores = normalize(queries) @ pool.T
     found = np.argsort(-scores, axis=1)[:, :_CANDIDATES]
 
     def point(method: Callable, diversity: float) -> np.ndarray:
@@ -41,20 +62,12 @@ def report(folder: Path, figures: Path) -> None:
         return np.mean(measures, axis=0)
 
     curves = {name: np.array([point(x, dial) for dial in _DIALS]) for name, x in _METHODS.items()}
-    figure, ax = plt.subplots(figsize=(5.5, 3.6), layout="constrained")
-    for name, curve in curves.items():
-        ax.plot(*curve.T, "o-", markersize=3, label=name)
-    ax.set(
-        xlabel="redundancy: mean cosine between results",
-        ylabel="relevance: mean cosine with the query",
-    )
-    ax.legend(frameon=False)
-    figure.savefig(figures / "rerank.png", dpi=110)
     rows = (
         [dial, *(f"{x[i, 1]:.3f} / {x[i, 0]:.3f}" for x in curves.values())]
         for i, dial in enumerate(_DIALS)
     )
     tables.show(["diversity: relevance / redundancy", *curves], rows)
+    return curves
 
 
 def latency() -> None:
