@@ -69,17 +69,22 @@ def explain(data: Any, picks: Any, *, valid: Any = None) -> Explanation:
     ([1, 1, 1, 3], [3, 1], [2.5, 0.5])
     """
     source = as_table(data, partial(Linear, center=True))
-    if isinstance(picks, Selection):
-        if picks._size != source.size:
-            raise SelectionError(
-                f"This selection is from {picks._size} rows, but the data has {source.size}."
-            )
-        picks = picks.indices
-    picks = as_indices(picks, source.size, "picks")
-    if len(picks) == 0:
-        raise SelectionError("There are no picks to explain.")
+    picks = as_picks(picks, source.size)
     method = _OF_TABLE if isinstance(source, Table) else _OF_KERNEL
     return compute_with(method, source, picks=picks, valid=valid, slots=len(picks))
+
+
+def as_picks(picks: Any, size: int) -> jax.Array:
+    if isinstance(picks, Selection):
+        if picks._size != size:
+            raise SelectionError(
+                f"This selection is from {picks._size} rows, but the data has {size}."
+            )
+        picks = picks.indices
+    picks = as_indices(picks, size, "picks")
+    if len(picks) == 0:
+        raise SelectionError("There are no picks to explain.")
+    return picks
 
 
 class _Assignment(NamedTuple):

@@ -15,7 +15,9 @@ from .inputs import (
     as_real,
     count_rows_of,
     fits_jax,
+    is_dask,
     is_sparse,
+    lazy_rows,
     rows_of,
 )
 from .records import record, static
@@ -78,7 +80,7 @@ class Selection(Generic[Info]):
         """
         sparse = is_sparse(data) and not is_traced(data)
         array = as_csr(data) if sparse else data if is_sparse(data) else as_array(data)
-        _check_length(array, self._size)
+        _check_length(count_rows_of(array), self._size)
         if isinstance(array, np.ndarray) and array.dtype.kind in "OSUTMm":
             array = _as_numbers(array)
         parts = self.indices, array, fill_value
@@ -106,8 +108,8 @@ class Selection(Generic[Info]):
     def rows(self, table: Any) -> Any:
         """The chosen rows in the table's own container and types, without the empty slots.
 
-        It takes NumPy and JAX arrays, lists, pandas, polars, Arrow, Hugging Face datasets, sparse
-        matrices and PyTorch tensors. Under `jit`, use `take`.
+        It takes NumPy and JAX arrays, lists, pandas, polars, Arrow, Dask, Hugging Face datasets,
+        sparse matrices and PyTorch tensors. Under `jit`, use `take`.
 
         >>> import jaxsel
         >>> jaxsel.k_center([[0], [1], [9]], 2).rows(["cat", "kitten", "car"])
@@ -125,8 +127,12 @@ class Selection(Generic[Info]):
 
 def rows_at(table: Any, positions: np.ndarray, size: int) -> Any:
     """Some rows of a table that must have `size` of them, in its own container and types."""
-    _check_length(table, size)
     positions = positions.astype(np.int64)
+    if is_dask(table):
+        rows, count = lazy_rows(table, positions)
+        _check_length(count, size)
+        return rows
+    _check_length(count_rows_of(table), size)
     if not isinstance(table, jax.Array):
         return rows_of(table, positions)
     if is_traced(table):
@@ -136,8 +142,8 @@ def rows_at(table: Any, positions: np.ndarray, size: int) -> Any:
     return placed_like(np.asarray(table)[positions], table)
 
 
-def _check_length(table: Any, size: int) -> None:
-    if (count := count_rows_of(table)) != size:
+def _check_length(count: int, size: int) -> None:
+    if count != size:
         raise SelectionError(
             f"This result is from {size} rows, but the array has {count}. "
             "Pass the whole array, with a row for each row of the data."

@@ -9,7 +9,7 @@ import pytest
 import jaxsel
 from jaxsel import evaluate, integrations, plot
 
-OPTIONAL = {"imblearn", "matplotlib", "pandas", "skactiveml", "sklearn", "tqdm"}
+OPTIONAL = {"dask", "imblearn", "matplotlib", "pandas", "skactiveml", "sklearn", "tqdm"}
 RESULTS = evaluate.Results({"split": (0,)}, np.ones(1), np.zeros(1, int), np.zeros((1, 0), int))
 
 

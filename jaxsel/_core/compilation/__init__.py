@@ -9,6 +9,7 @@ from ._buckets import (
     pad_rows,
     padded_size,
     placed_like,
+    round_up,
     trim_rows,
 )
 from ._gradients import tangent, with_derivative, without_derivative

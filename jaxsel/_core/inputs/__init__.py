@@ -17,7 +17,7 @@ from ._arrays import (
 )
 from ._classes import Classes, as_classes, as_ranks, check_classes, read_classes
 from ._containers import as_csr, count_rows_of, is_bcoo, is_jax_sparse, is_scipy, is_sparse, rows_of
-from ._frames import RECIPE
+from ._frames import RECIPE, is_instance
 from ._keywords import (
     Count,
     Importance,
@@ -31,6 +31,7 @@ from ._keywords import (
     Subset,
     Switch,
 )
+from ._partitioned import is_dask, lazy_rows, partitions_of
 from ._pool import (
     Pool,
     as_indices,
@@ -38,6 +39,7 @@ from ._pool import (
     as_valid,
     bound_on_labeled,
     check_count,
+    check_indices,
     check_range,
     make_pool,
     refuse_count,

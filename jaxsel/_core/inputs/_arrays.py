@@ -16,6 +16,7 @@ from ..status import SelectionError
 from ..tracing import aligned_zeros, is_traced
 from ._containers import as_bcoo, is_jax_sparse, is_missing, is_sparse, side_by_side, to_numpy
 from ._frames import RECIPE, columns_of, is_matrix
+from ._partitioned import refuse_shards
 
 # A `jax.Array` or a `BCOO`. Sparse modules are slow to import, so they load only for sparse data.
 Features = Any
@@ -100,6 +101,7 @@ def on_device(array: Any) -> jax.Array:
 
 def as_matrix(value: Any, name: str) -> Any:
     """`as_real`, for a table with one row per item."""
+    refuse_shards(value, name)
     matrix = as_real(value, name)
     _check_table(matrix.shape, name)
     return matrix

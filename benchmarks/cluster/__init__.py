@@ -1,0 +1,1 @@
+"""Selecting from Parquet shards on Dask, beside one process."""

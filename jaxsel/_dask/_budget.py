@@ -1,0 +1,54 @@
+"""Sharing the picks out among the parts."""
+
+import numpy as np
+
+_BISECTIONS = 100
+_SLIGHT = 1e-9  # a weight that counts only once all others have what they can take
+
+
+def share_out(
+    k: int, parts: list[np.ndarray], mass: np.ndarray, labeled: np.ndarray, boxes: np.ndarray
+) -> np.ndarray:
+    """Each part's picks, such that those and its labelled rows follow its mass.
+
+    However heavy a row is, or a crowd of copies in one of the `boxes`, one pick serves it.
+    """
+    _, first, crowds = np.unique(boxes, return_index=True, return_inverse=True)
+    served = np.bincount(crowds, labeled) > 0
+    demand = _capped(np.bincount(crowds, mass), k + served.sum())
+
+    def by_part(values: np.ndarray) -> np.ndarray:
+        per_row = np.zeros(len(boxes), values.dtype)
+        per_row[first] = values
+        return np.array([per_row[part].sum() for part in parts])
+
+    distinct = by_part(~served)
+    if k <= distinct.sum():
+        return _apportion(k, by_part(demand) + _SLIGHT * distinct, by_part(served), distinct)
+    copies = np.array([np.sum(~labeled[part]) for part in parts]) - distinct
+    return distinct + _apportion(k - distinct.sum(), copies, np.zeros_like(copies), copies)
+
+
+def _capped(mass: np.ndarray, total: int) -> np.ndarray:
+    """min(c · mass, 1), with the c that makes it add up to `total` if any does."""
+    if np.count_nonzero(mass) <= total:
+        return (mass > 0).astype(float)
+    ascending = np.sort(mass)
+    # Entry j is c if the j heaviest are capped. The first that keeps the next under 1 is right.
+    scales = (total - np.arange(total)) / np.cumsum(ascending)[::-1][:total]
+    return np.minimum(scales[np.argmax(scales * ascending[::-1][:total] <= 1 + _SLIGHT)] * mass, 1)
+
+
+def _apportion(total: int, weights: np.ndarray, held: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """Whole numbers within `room` that add up to `total`, and with `held` go as `weights`."""
+
+    def counts(level: float) -> np.ndarray:
+        return np.floor(level * weights - held + 0.5).clip(0, room).astype(np.int64)
+
+    low, high = 0.0, np.max((held + room + 1)[weights > 0] / weights[weights > 0])
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if counts(middle).sum() < total else (low, middle)
+    # The parts that tie for the last picks take them in order.
+    tied = counts(high) - counts(low)
+    return counts(low) + tied * (np.cumsum(tied) <= total - counts(low).sum())

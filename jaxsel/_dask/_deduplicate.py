@@ -1,0 +1,178 @@
+"""`deduplicate` with the decisions of one process.
+
+Groups that fit a task are shuffled together and settled whole. A larger one, such as the pool, goes
+in rounds: the rows whose turn is next are settled among themselves, and all later rows are compared
+with those that were kept. Reading the later rows again costs little beside comparing them.
+"""
+
+from typing import Any
+
+import dask
+import jax
+import numpy as np
+
+from .. import _duplicates as one_process
+from .._core.inputs import (
+    PerRow,
+    Rows,
+    as_labeled,
+    as_ranks,
+    check_classes,
+    make_pool,
+    read_classes,
+)
+from .._core.status import SelectionError
+from .._duplicates import Duplicates, as_recall
+from ._nearest import as_threshold, match
+from ._shards import Shards, read_shards
+from ._shuffle import gather_parts
+from ._tasks import computed, task
+
+_ROUNDING = 1e-5  # of a cosine, so that a search for suspects leaves no decision of its own
+_Found = tuple[np.ndarray, np.ndarray]  # places of originals, and similarities: −inf for no copy
+
+
+def deduplicate(
+    data: Any,
+    similarity: Any,
+    *,
+    labeled: Any = None,
+    valid: Any = None,
+    importance: Any = None,
+    groups: Any = None,
+    recall: float = 1.0,
+) -> Duplicates:
+    if (similarity := as_threshold(similarity, "similarity", above=0)) is None:
+        raise SelectionError("similarity must be a number, such as 0.95, not None.")
+    recall = as_recall(recall)
+    labeled, valid, importance, groups = computed(labeled, valid, importance, groups)
+    shards = read_shards(data, "data", valid)
+    pool, checks = make_pool(
+        shards.size, jax.device_get(as_labeled(labeled, shards.size)), shards.valid
+    )
+    checks.report()
+    labeled, codes = np.asarray(pool.labeled), _as_codes(groups, shards.valid)
+    later = np.where(labeled, 0, -_as_priority(importance, shards.valid))
+    order = np.lexsort((later, ~labeled, codes))
+    order = order[shards.valid[order]]
+
+    search = _Search(shards, labeled, codes, similarity, recall)
+    packs, large = _packed(order, codes, shards.part_rows)
+    search.settle(packs)
+    for rows in large:
+        search.in_rounds(rows)
+    keep = search.original == np.arange(shards.size)
+    original, keep, cosines = jax.device_put((search.original, keep, search.cosines))
+    return Duplicates(original, keep, cosines, approximate=recall < 1)
+
+
+def _as_codes(groups: Any, valid: np.ndarray) -> np.ndarray:
+    codes = (
+        np.zeros(len(valid), np.int32) if groups is None else read_classes(groups, "groups").codes
+    )
+    if codes.shape != valid.shape:
+        raise SelectionError(f"groups must have shape {valid.shape}, not {codes.shape}.")
+    check_classes(codes >= 0, valid, "groups").report()  # type: ignore[arg-type]
+    return codes
+
+
+def _as_priority(importance: Any, valid: np.ndarray) -> np.ndarray:
+    if importance is None:
+        return np.zeros(len(valid), np.int8)
+    ranks = PerRow().read(as_ranks(importance, "importance"), "importance", len(valid))
+    ranks, check = PerRow().admit(ranks, "importance", Rows(len(valid), valid, ranks.dtype))
+    check.report()
+    return ranks
+
+
+def _packed(
+    order: np.ndarray, codes: np.ndarray, most: int
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Runs of whole groups that fit a task, and the groups that do not."""
+    ends = np.append(np.flatnonzero(np.diff(codes[order])) + 1, len(order))
+    packs: list[np.ndarray] = []
+    large: list[np.ndarray] = []
+    start = 0
+    while start < len(order):
+        own, fitting = np.searchsorted(ends, [start, start + most], side="right")
+        stop = ends[max(own, fitting - 1)]
+        (packs if fitting > own else large).append(order[start:stop])
+        start = stop
+    return packs, large
+
+
+class _Search:
+    """What is known so far. Rows are given to it in their turns."""
+
+    def __init__(
+        self, shards: Shards, labeled: np.ndarray, codes: np.ndarray, least: float, recall: float
+    ) -> None:
+        self.shards, self.labeled, self.codes, self.settings = (
+            shards,
+            labeled,
+            codes,
+            (least, recall),
+        )
+        self.original = np.full(shards.size, shards.size, np.int32)
+        wide = shards.dtype.itemsize >= 4 and shards.dtype != np.float32
+        self.cosines = np.zeros(shards.size, np.float64 if wide else np.float32)
+
+    def settle(self, packs: list[np.ndarray]) -> None:
+        """Compare the rows of each pack among themselves."""
+        tables = gather_parts(self.shards, [np.sort(rows) for rows in packs])
+        tasks = [
+            task(
+                _settle, _in_turn(table, rows), self.labeled[rows], self.codes[rows], *self.settings
+            )
+            for table, rows in zip(tables, packs, strict=True)
+        ]
+        for rows, found in zip(packs, dask.compute(*tasks), strict=True):
+            self._record(rows, rows, found)
+
+    def in_rounds(self, waiting: np.ndarray) -> None:
+        shards = self.shards
+        while len(waiting):
+            first, waiting = np.split(waiting, [shards.part_rows])
+            self.settle([first])
+            kept = first[self.original[first] == first]
+            table = _in_turn(shards.take(np.sort(kept)), kept)
+            # Read apart, or every partition would wait in memory for it.
+            table = table.persist() if len(waiting) else table
+            blocks = shards.blocks(np.sort(waiting[~self.labeled[waiting]]))
+            tasks = [task(_copies_of, table, shards.take(rows), *self.settings) for rows in blocks]
+            for rows, found in zip(blocks, dask.compute(*tasks), strict=True):
+                self._record(rows, kept, found)
+            waiting = waiting[self.original[waiting] == shards.size]
+
+    def _record(self, rows: np.ndarray, originals: np.ndarray, found: _Found) -> None:
+        places, cosines = found
+        known = cosines > -np.inf
+        self.original[rows[known]] = originals[places[known]]
+        self.cosines[rows[known]] = cosines[known]
+
+
+def _in_turn(table: Any, rows: np.ndarray) -> Any:
+    """A delayed table of `rows`, from one in which they ascend."""
+    return table[np.argsort(np.argsort(rows)).astype(np.int32)]
+
+
+def _settle(
+    table: np.ndarray, labeled: np.ndarray, codes: np.ndarray, least: float, recall: float
+) -> _Found:
+    groups = codes if codes[0] != codes[-1] else None
+    found = one_process.deduplicate(table, least, labeled=labeled, groups=groups, recall=recall)
+    return np.asarray(found.original), np.asarray(found.similarity)
+
+
+def _copies_of(kept: np.ndarray, table: np.ndarray, least: float, recall: float) -> _Found:
+    """For each row of the table, a kept row that it is a copy of: the earliest, if exact."""
+    if recall < 1:
+        return match(table, kept, least, recall)
+    places, cosines = map(np.array, match(table, kept, least - _ROUNDING, recall))
+    if (suspects := cosines > -np.inf).any():
+        both = np.vstack([kept, table[suspects]])
+        found = one_process.deduplicate(both, least, labeled=np.arange(len(both)) < len(kept))
+        originals, values = (np.asarray(x)[len(kept) :] for x in (found.original, found.similarity))
+        places[suspects] = originals
+        cosines[suspects] = np.where(originals < len(kept), values, -np.inf)
+    return places, cosines

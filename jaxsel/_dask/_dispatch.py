@@ -1,0 +1,39 @@
+"""Handing a call over to its twin in this package, which is imported, with Dask, only then."""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from .._core.inputs import is_dask, parameters_of
+from .._core.status import SelectionError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_FEATURES = "data", "queries", "references"
+
+
+def takes_dask(function: Callable[P, T]) -> Callable[P, T]:
+    """The public form of a function. Keywords that its twin lacks are refused by name."""
+    name, signature = function.__name__, inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        given: dict[str, Any] = dict(zip(signature.parameters, args, strict=False)) | kwargs
+        if not any(is_dask(given.get(argument)) for argument in _FEATURES):
+            return function(*args, **kwargs)
+        given = signature.bind(*args, **kwargs).arguments
+        twin = getattr(importlib.import_module(f"._{name}", __package__), name)
+        supported = parameters_of(twin)
+        for keyword, value in given.items():
+            if keyword not in supported and value is not None:
+                raise SelectionError(
+                    f"{name} does not support {keyword}= on a Dask collection. Leave it out, or "
+                    "pass data.compute() if that fits in memory."
+                )
+        return twin(**{keyword: given[keyword] for keyword in given.keys() & supported.keys()})
+
+    call.__module__ = "jaxsel"  # where pickle finds it
+    return call

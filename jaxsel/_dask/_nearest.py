@@ -1,0 +1,66 @@
+"""`nearest` as a product over pairs of blocks."""
+
+from typing import Any
+
+import dask
+import jax
+import numpy as np
+
+from .. import _duplicates as one_process
+from .._core.compilation import round_up
+from .._core.inputs import Real
+from .._core.status import SelectionError, healthy
+from .._duplicates import Matches, as_recall
+from ._shards import read_shards
+from ._tasks import task
+
+_FEWEST_ROWS, _SIZES_PER_OCTAVE = 1024, 4
+
+
+def nearest(queries: Any, references: Any, *, at_least: Any = None, recall: float = 1.0) -> Matches:
+    at_least, recall = as_threshold(at_least, "at_least", at_least=-1), as_recall(recall)
+    asking, listed = read_shards(queries, "queries"), read_shards(references, "references")
+    if asking.width != listed.width:
+        widths = [asking.width, listed.width]
+        raise SelectionError(f"queries and references must have the same columns, not {widths}.")
+    own, theirs = (
+        [(rows, x.take(rows)) for rows in x.blocks(np.arange(x.size))] for x in (asking, listed)
+    )
+    # A round holds one block of the smaller side, and the other side streams past it. In one graph
+    # for all pairs, the local scheduler would keep a whole side in memory.
+    if len(own) < len(theirs):
+        rounds = ([(first, second) for second in theirs] for first in own)
+    else:
+        rounds = ([(first, second) for first in own] for second in theirs)
+
+    indices, best = np.full(asking.size, listed.size, np.int32), np.full(asking.size, -np.inf)
+    for pairs in rounds:
+        found = dask.compute(*(task(match, a[1], b[1], at_least, recall) for a, b in pairs))
+        for ((rows, _), (others, _)), (places, similarity) in zip(pairs, found, strict=True):
+            better = similarity > best[rows]
+            indices[rows[better]], best[rows[better]] = others[places[better]], similarity[better]
+    arrays = jax.device_put((indices, best.astype(similarity.dtype), indices < listed.size))
+    return Matches(arrays[0], arrays[1], arrays[2], recall < 1, healthy())
+
+
+def as_threshold(value: Any, name: str, **lower: float) -> float | None:
+    """A cosine, validated before any row is read."""
+    kind = Real(at_most=1, **lower)
+    kind.check(number := kind.read(value, name), name, np.float32)
+    return None if number is None else float(number)
+
+
+def match(
+    queries: np.ndarray, references: np.ndarray, at_least: float | None, recall: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's nearest reference and their similarity, which is −inf if there is none."""
+    found = jax.device_get(
+        one_process.nearest(_padded(queries), _padded(references), at_least=at_least, recall=recall)
+    )
+    return found.indices[: len(queries)], found.similarity[: len(queries)]
+
+
+def _padded(table: np.ndarray) -> np.ndarray:
+    """With rows of zeros, which resemble nothing, since each new shape compiles."""
+    spare = round_up(len(table), _FEWEST_ROWS, _SIZES_PER_OCTAVE) - len(table)
+    return np.pad(table, ((0, spare), (0, 0)))

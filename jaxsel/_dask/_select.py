@@ -1,0 +1,128 @@
+"""`select` in parts: rows are shuffled by cluster, and each part makes its share of the picks."""
+
+from dataclasses import replace
+from typing import Any
+
+import dask
+import jax
+import numpy as np
+
+from .. import _select as one_process
+from .._core.inputs import (
+    Importance,
+    Rows,
+    as_count,
+    as_key,
+    as_labeled,
+    check_count,
+    make_pool,
+    refuse_count,
+)
+from .._core.results import Selection, conclude
+from .._core.status import Status, require
+from .._optim import GreedyInfo
+from ._budget import share_out
+from ._cells import cut_into_parts
+from ._shards import read_shards
+from ._shuffle import gather_parts
+from ._tasks import computed, task
+
+_ROWS_PER_PICK = 256  # of a sample that serves as well as the pool, as in one process
+_UNINFORMATIVE = (
+    "Only {0} of the {1} picks are informative. The others were made by a tie rule, although "
+    "distinct rows remain. Look for a wild value, or for an importance that is mostly zero."
+)
+
+
+def select(
+    data: Any,
+    k: int,
+    *,
+    key: jax.Array | None = None,
+    labeled: Any = None,
+    valid: Any = None,
+    importance: Any = None,
+) -> Selection[GreedyInfo]:
+    k = as_count(k, "k")
+    bits = None if key is None else np.asarray(jax.random.key_data(as_key(key)))
+    labeled, valid, importance = computed(labeled, valid, importance)
+    shards = read_shards(data, "data", valid)
+    size, rng = shards.size, np.random.default_rng(0 if bits is None else bits)
+    pool, checks = make_pool(size, jax.device_get(as_labeled(labeled, size)), shards.valid)
+    refuse_count(k, pool.candidates)
+    (checks := checks | check_count(np.int32(k), pool.candidates)).report()
+    weights = _as_weights(importance, shards.valid)
+    if k == 0:
+        none: Any = np.zeros(0, np.float32)
+        return jax.device_put(conclude(none, size, GreedyInfo(none), checks))
+
+    rows, labeled = np.flatnonzero(shards.valid), np.asarray(pool.labeled)
+    enough = max(shards.part_rows, _ROWS_PER_PICK * k, 4 * labeled.sum())
+    if sampled := len(rows) > enough:
+        rows, weights = _sample(pool.candidates, labeled, weights, enough, rng)
+    parts, counts = [rows], np.array([k])
+    if split := len(rows) > shards.part_rows:
+        places, boxes = cut_into_parts(shards, rows, rng)
+        mass = np.ones(len(rows)) if weights is None else weights[rows]
+        counts = share_out(k, places, mass, labeled[rows], boxes)
+        parts, counts = [rows[places[part]] for part in np.flatnonzero(counts)], counts[counts > 0]
+
+    tasks = [
+        task(
+            _select_in,
+            table,
+            count,
+            bits,
+            labeled[part],
+            None if weights is None else weights[part],
+        )
+        for table, part, count in zip(gather_parts(shards, parts), parts, counts, strict=True)
+    ]
+    found = dask.compute(*tasks)
+    # The parts take turns, so that the first picks are spread over the pool too.
+    order = np.argsort(np.concatenate([np.arange(0.5, x) / x for x in counts]), kind="stable")
+    indices = np.concatenate([part[x.indices] for part, x in zip(parts, found, strict=True)])[order]
+    gains: Any = np.concatenate([x.info.gains for x in found])[order]
+    informative: Any = np.int32(sum(x.informative for x in found))
+    checks |= require(informative == k, Status.OK, _UNINFORMATIVE, informative, k)
+    approximate = bool(sampled or split or found[0].approximate)
+    selection = conclude(indices, size, GreedyInfo(gains), checks, approximate)
+    return jax.device_put(replace(selection, _informative=informative)).check()
+
+
+def _as_weights(importance: Any, valid: np.ndarray) -> np.ndarray | None:
+    kind, size = Importance(), len(valid)
+    if (weights := jax.device_get(kind.read(importance, "importance", size))) is not None:
+        dtype = jax.dtypes.canonicalize_dtype(weights.dtype)
+        weights, check = kind.admit(weights, "importance", Rows(size, valid, dtype))
+        check.report()
+    return weights
+
+
+def _sample(
+    candidates: Any, labeled: np.ndarray, weights: Any, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The labelled rows and a sample of the others, with weights that make up for the rest.
+
+    This is priority sampling (Duffield, Lund and Thorup 2007), which keeps every heavy row.
+    """
+    rows, count = np.flatnonzero(candidates), size - labeled.sum()
+    uniforms = 1 - rng.random(len(rows))
+    priority = (1 if weights is None else weights[rows]) / uniforms
+    # Rows of no weight come last, in random order.
+    order = np.argpartition(-np.where(priority > 0, priority, -uniforms), count)
+    drawn = rows[order[:count]]
+    if weights is not None:
+        weights = weights.copy()
+        weights[drawn] = np.maximum(weights[drawn], priority[order[count]])
+    return np.sort(np.concatenate([drawn, np.flatnonzero(labeled)])), weights
+
+
+def _select_in(
+    table: np.ndarray, k: int, bits: Any, labeled: np.ndarray, weights: np.ndarray | None
+) -> Selection[GreedyInfo]:
+    key = None if bits is None else jax.random.wrap_key_data(bits, impl="threefry2x32")
+    weights = weights if weights is not None and weights.any() else None
+    return jax.device_get(
+        one_process.select(table, int(k), key=key, labeled=labeled, importance=weights)
+    )

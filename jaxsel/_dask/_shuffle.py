@@ -1,0 +1,45 @@
+"""Bringing scattered rows together, by Dask's shuffle, which spills to disk as it goes."""
+
+from typing import Any
+
+import dask.dataframe
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ._shards import Shards
+from ._tasks import task
+
+
+def gather_parts(shards: Shards, parts: list[np.ndarray]) -> list[Any]:
+    """A delayed table for each of some disjoint sets of ascending rows."""
+    if len(parts) < 2:
+        return [shards.take(rows) for rows in parts]
+    owners = np.full(shards.size, -1, np.min_scalar_type(-len(parts)))
+    for number, rows in enumerate(parts):
+        owners[rows] = number
+    parcels = [
+        task(_pack, shards.take(rows), owners[rows], number)
+        for number, rows in enumerate(shards.blocks(np.flatnonzero(owners >= 0)))
+    ]
+    frame = dask.dataframe.from_delayed(parcels, _parcels([], 0, []), verify_meta=False)
+    frame = frame.set_index("part", divisions=list(range(len(parts) + 1)))
+    return [task(_unpack, part, shards.dtype, shards.width) for part in frame.to_delayed()]
+
+
+def _parcels(parts: Any, block: int, contents: list[bytes]) -> pd.DataFrame:
+    """A line for each part that a block has rows of, with their features as bytes."""
+    features = pd.array(contents, pd.ArrowDtype(pa.large_binary()))
+    return pd.DataFrame({"part": np.array(parts, np.int64), "block": block, "features": features})
+
+
+def _pack(features: np.ndarray, owners: np.ndarray, block: int) -> pd.DataFrame:
+    order = np.argsort(owners, kind="stable")
+    parts, starts = np.unique(owners[order], return_index=True)
+    return _parcels(parts, block, [features[x].tobytes() for x in np.split(order, starts[1:])])
+
+
+def _unpack(parcels: pd.DataFrame, dtype: np.dtype, width: int) -> np.ndarray:
+    """Parcels arrive in any order."""
+    contents = b"".join(parcels.sort_values("block")["features"])
+    return np.frombuffer(contents, dtype).reshape(-1, width)

@@ -1,0 +1,42 @@
+"""Dask's tasks, and how many rows each is given."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import jax
+import numpy as np
+
+from .._core.inputs import as_count
+
+_SETTING = "jaxsel.part-rows"
+# With no more than either, a task needs about a gigabyte.
+_MOST_ROWS, _MOST_ENTRIES = 2**17, 2**26
+
+
+def part_rows(width: int) -> int:
+    """The most rows in one task. It ignores the cluster, so that results do too."""
+    default = max(min(_MOST_ROWS, _MOST_ENTRIES // width), 2)
+    return as_count(dask.config.get(_SETTING, default), _SETTING, minimum=2)
+
+
+def task(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A delayed call under the caller's precision, which neither threads nor workers inherit."""
+    name = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"  # as the dashboard shows it
+    return dask.delayed(_call)(function, jax.enable_x64.value, *arguments, dask_key_name=name)
+
+
+def _call(function: Callable[..., Any], wide: bool, *arguments: Any) -> Any:
+    with jax.enable_x64(wide):
+        return function(*arguments)
+
+
+def evenly(rows: np.ndarray, most: int) -> list[np.ndarray]:
+    """As few runs as can be, of one length to within a row, so that they share their programs."""
+    return np.array_split(rows, -(-len(rows) // most)) if len(rows) else []
+
+
+def computed(*values: Any) -> tuple[Any, ...]:
+    """Arguments with an entry for each row, in memory if they were columns of a Dask frame."""
+    return dask.compute(*values, traverse=False)
