@@ -1,5 +1,6 @@
 """`select` in parts: rows are shuffled by cluster, and each part makes its share of the picks."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from .._core.inputs import (
 )
 from .._core.results import Selection, conclude
 from .._core.status import Status, require
+from .._explain import explain
 from .._optim import GreedyInfo
 from ._budget import share_out
 from ._cells import cut_into_parts
@@ -28,6 +30,9 @@ from ._shuffle import gather_parts
 from ._tasks import computed, task
 
 _ROWS_PER_PICK = 256  # of a sample that serves as well as the pool, as in one process
+# With fewer picks in a part, its borders cost accuracy. The parts then send weighted summaries to
+# one last task, if that holds so many rows for each pick.
+_FEWEST_IN_A_PART, _SUMMARY_PER_PICK = 128, 6
 _UNINFORMATIVE = (
     "Only {0} of the {1} picks are informative. The others were made by a tie rule, although "
     "distinct rows remain. Look for a wild value, or for an importance that is mostly zero."
@@ -60,27 +65,34 @@ def select(
     enough = max(shards.part_rows, _ROWS_PER_PICK * k, 4 * labeled.sum())
     if sampled := len(rows) > enough:
         rows, weights = _sample(pool.candidates, labeled, weights, enough, rng)
-    parts, counts = [rows], np.array([k])
-    if split := len(rows) > shards.part_rows:
-        places, boxes = cut_into_parts(shards, rows, rng)
-        mass = np.ones(len(rows)) if weights is None else weights[rows]
-        counts = share_out(k, places, mass, labeled[rows], boxes)
-        parts, counts = [rows[places[part]] for part in np.flatnonzero(counts)], counts[counts > 0]
+    room, split = shards.part_rows, len(rows) > shards.part_rows
 
-    tasks = [
-        task(
-            _select_in,
-            table,
-            count,
-            bits,
-            labeled[part],
-            None if weights is None else weights[part],
-        )
-        for table, part, count in zip(gather_parts(shards, parts), parts, counts, strict=True)
-    ]
-    found = dask.compute(*tasks)
+    def in_parts(function: Callable[..., Any], total: int, rows: np.ndarray, weights: Any) -> Any:
+        """The parts that get some of `total` picks, and what `function` makes of each."""
+        parts, counts = [rows], np.array([total])
+        if len(rows) > room:
+            places, boxes = cut_into_parts(shards, rows, rng)
+            mass = np.ones(len(rows)) if weights is None else weights[rows]
+            counts = share_out(total, places, mass, labeled[rows], boxes)
+            parts, counts = [rows[places[x]] for x in np.flatnonzero(counts)], counts[counts > 0]
+        tasks = [
+            task(function, table, count, bits, labeled[x], None if weights is None else weights[x])
+            for table, x, count in zip(gather_parts(shards, parts), parts, counts, strict=True)
+        ]
+        return parts, dask.compute(*tasks)
+
+    few = k < _FEWEST_IN_A_PART * len(rows) / room
+    if split and few and _SUMMARY_PER_PICK * (k + labeled.sum()) <= room:
+        parts, found = in_parts(_summarize, room - labeled.sum(), rows, weights)
+        chosen, weights = labeled.copy(), np.zeros(size)
+        for part, (places, mass) in zip(parts, found, strict=True):
+            chosen[part[places]], weights[part[places]] = True, mass
+        rows = np.flatnonzero(chosen)
+    parts, found = in_parts(_select_in, k, rows, weights)
+
     # The parts take turns, so that the first picks are spread over the pool too.
-    order = np.argsort(np.concatenate([np.arange(0.5, x) / x for x in counts]), kind="stable")
+    turns = [np.arange(0.5, len(x.indices)) / len(x.indices) for x in found]
+    order = np.argsort(np.concatenate(turns), kind="stable")
     indices = np.concatenate([part[x.indices] for part, x in zip(parts, found, strict=True)])[order]
     gains: Any = np.concatenate([x.info.gains for x in found])[order]
     informative: Any = np.int32(sum(x.informative for x in found))
@@ -107,6 +119,8 @@ def _sample(
     This is priority sampling (Duffield, Lund and Thorup 2007), which keeps every heavy row.
     """
     rows, count = np.flatnonzero(candidates), size - labeled.sum()
+    if weights is None and labeled.any():  # which stand only for themselves
+        weights = np.ones(len(labeled), np.float32)
     uniforms = 1 - rng.random(len(rows))
     priority = (1 if weights is None else weights[rows]) / uniforms
     # Rows of no weight come last, in random order.
@@ -126,3 +140,12 @@ def _select_in(
     return jax.device_get(
         one_process.select(table, int(k), key=key, labeled=labeled, importance=weights)
     )
+
+
+def _summarize(
+    table: np.ndarray, k: int, bits: Any, labeled: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some picks and the labelled rows, with the mass of the rows that are nearest each."""
+    picks = _select_in(table, k, bits, labeled, weights).indices
+    places = np.concatenate([picks, np.flatnonzero(labeled)])
+    return places, np.bincount(explain(table, places).nearest, weights)[places]

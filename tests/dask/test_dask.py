@@ -10,6 +10,7 @@ import dask.dataframe as dd
 import jax
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy.spatial.distance import cdist
 
@@ -221,3 +222,18 @@ def test_the_public_functions_still_pickle_and_show_their_signatures(name):
     assert pickle.loads(pickle.dumps(function)) is function
     assert next(iter(inspect.signature(function).parameters)) in ("data", "queries")
     assert "Args:" in function.__doc__
+
+
+def test_every_layout_of_the_same_numbers_gives_the_same_copies(pool, shards):
+    X = pool[0]
+    lists = pd.Series(list(X), dtype=pd.ArrowDtype(pa.list_(pa.float16())))
+    layouts = [
+        dd.from_pandas(lists, npartitions=3),
+        dd.from_pandas(pd.DataFrame(X), npartitions=3),
+        shards(X)[["embedding"]],
+        dd.from_pandas(pd.DataFrame(X), npartitions=3).to_dask_array(),  # of unknown lengths
+        da.from_array(X.astype(np.float64), 300),
+    ]
+    expected = jaxsel.deduplicate(X, 0.93).original
+    for data in layouts:
+        assert np.array_equal(jaxsel.deduplicate(data, 0.93).original, expected)
