@@ -35,6 +35,7 @@ nav:
       - choosing.md
       - selectors.md
       - large_pools.md
+      - cluster.md
       - coverage.md
       - dpp.md
       - design.md

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from . import constraints, coverage, design, dpp, extend, kernels, matching, model_based
 from ._core.results import Selection
 from ._core.status import ConvergenceWarning, SelectionError, Status
+from ._dask import takes_dask as _takes_dask
 from ._duplicates import Duplicates, Matches, deduplicate, nearest
 from ._explain import Explanation, explain
 from ._maximize import maximize
@@ -35,6 +36,10 @@ from .model_based._fisher import fisher
 
 if TYPE_CHECKING:
     from . import evaluate, integrations, plot, testing, train
+else:  # type checkers and the API reference read the functions as they were imported
+    select, deduplicate, nearest, explain = map(
+        _takes_dask, (select, deduplicate, nearest, explain)
+    )
 
 __all__ = [
     "ConvergenceWarning",
