@@ -37,6 +37,7 @@ nav:
       - choosing.md
       - selectors.md
       - large_pools.md
+      - cluster.md
       - coverage.md
       - dpp.md
       - design.md
