@@ -30,7 +30,11 @@ notebooks: $(VENV)/.has-notebooks
 quick: $(VENV)/.has-test
 	$(BIN)/python -m benchmarks.reproduce.slides --quick
 	$(BIN)/python -m benchmarks.reproduce.rpe --quick
+	$(BIN)/python -m benchmarks.accuracy --quick
+	$(BIN)/python -m benchmarks.prune --quick
+	$(BIN)/python -m benchmarks.duplicates --quick
 	$(BIN)/python -m benchmarks.measure --quick
+	$(BIN)/python -m benchmarks.jobs --quick
 	$(BIN)/python -m benchmarks.device --size 5000
 
 docs: $(VENV)/.has-docs

@@ -18,6 +18,7 @@ from ._candidates import random_priority
 from ._edges import Edges
 
 _ACCEPTED_ON_A_BUDGET = 0.2
+_LAST_ROUND = 0.25  # times the loss: the share of the picks that is made without further halving
 _RESOLVED = 2**10  # a gain this many times below a round's best has too few digits, and waits
 
 
@@ -129,7 +130,10 @@ def _round(
     scores = jnp.where(allowed, jnp.where(gains > 0, shuffled, priority - 2), -jnp.inf)
     room = min(math.ceil(tolerance.batch * slots), size)
     scores, batch = top_along_rows(scores, room)
-    tried = (jnp.arange(room) < tolerance.batch * state.wanted) & (scores > -jnp.inf)
+    # Halving what is wanted would spend most rounds on the last few picks.
+    made = jnp.sum(state.picks < size)
+    target = jnp.maximum(state.wanted, tolerance.loss * _LAST_ROUND * made)
+    tried = (jnp.arange(room) < tolerance.batch * target) & (scores > -jnp.inf)
 
     # Each client goes to the best of the batch that has anything to offer it.
     ranks = jnp.full(size, room, priority.dtype)
@@ -140,12 +144,15 @@ def _round(
     support = exact_units(support.clip(0), uncovered)[0]
     kept = jnp.zeros(room, jnp.int32).at[taken.astype(jnp.int32)].add(support, mode="drop")
 
-    accepted = tried & _accept(tried, gains[batch], kept, state.wanted, tolerance)
+    accepted = tried & _keep_their_gain(gains[batch], kept, tolerance)
+    # Candidates that gain nothing wait until all do, and then fill the slots at once.
+    most = jnp.where(gains[batch[0]] > 0, jnp.ceil(tolerance.accepted * target), state.wanted)
+    accepted &= jnp.cumsum(accepted) <= jnp.minimum(most, state.wanted)
     wanted = state.wanted
     if pool is not None:
         accepted = pool.limits.accepts(*so_far, batch, accepted)
         wanted *= allowed.any()
-    places = jnp.where(accepted, jnp.sum(state.picks < size) + jnp.cumsum(accepted) - 1, slots)
+    places = jnp.where(accepted, made + jnp.cumsum(accepted) - 1, slots)
     chosen = jnp.zeros(size, bool).at[batch].set(accepted)
     return _Cover(
         jnp.maximum(state.covered, edges.served_by(chosen)),
@@ -156,19 +163,13 @@ def _round(
     )
 
 
-def _accept(
-    tried: jax.Array, gains: jax.Array, kept: jax.Array, wanted: jax.Array, tolerance: Tolerance
-) -> jax.Array:
-    """Which of a round's batch, best first, become picks. The first always does.
+def _keep_their_gain(gains: jax.Array, kept: jax.Array, tolerance: Tolerance) -> jax.Array:
+    """Which of a round's batch, best first, may become picks. The first always may.
 
     `kept` is the part of a gain that comes from clients with no better one in the batch.
     """
-    # Candidates that gain nothing wait until all do, and then fill the slots at once.
-    useful = gains[0] > 0
-    accepted = (gains - kept <= tolerance.loss * gains) & (gains > gains[0] // _RESOLVED)
-    accepted = tried & (accepted | ~useful | (jnp.arange(len(gains)) == 0))
-    most = jnp.where(useful, jnp.ceil(tolerance.accepted * wanted), wanted)
-    return accepted & (jnp.cumsum(accepted) <= most)
+    enough = (gains - kept <= tolerance.loss * gains) & (gains > gains[0] // _RESOLVED)
+    return enough | (gains[0] == 0) | (jnp.arange(len(gains)) == 0)
 
 
 @stage()

@@ -78,7 +78,7 @@ def partition(
 
         centers = start
         for _ in range(_LLOYD_ROUNDS):
-            centers = move_centers(references, sample, cells_of(references, sample), centers)
+            centers = _moved(references, sample, cells_of(references, sample), centers)
         if queries is references:
             probes = homes = cells_of(references, either)
         else:
@@ -104,6 +104,13 @@ def _start(references: jax.Array, asking: jax.Array, listed: jax.Array, longest:
     sample = jnp.zeros_like(listed).at[members_of(listed)].set(drawn)
     either = asking | listed if asking.shape == listed.shape else listed
     return references[rows], used, sample, either, total > longest
+
+
+@stage()
+def _moved(points: jax.Array, sample: jax.Array, homes: jax.Array, centers: jax.Array) -> jax.Array:
+    """`move_centers`, reading only the sample, which is about half as large as the room for it."""
+    rows = members_of(sample)[: 2 * len(points) // _LLOYD_STRIDE]
+    return move_centers(points[rows], sample[rows], homes[rows], centers)
 
 
 @stage()
