@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= data
+NEWEST := build/newest
+# The newest JAX needs a newer Python than the oldest that jaxsel supports.
+NEWEST_PYTHON ?= 3.13
 
-.PHONY: demo test lint notebooks quick docs speed accuracy scale clean
+.PHONY: install demo test newest lint notebooks quick docs speed accuracy scale clean
+
+install: $(addprefix $(VENV)/.has-,test lint docs notebooks)
 
 demo: $(VENV)/.has-sklearn
 	$(BIN)/python -m jaxsel
 
-test quick: export OPENBLAS_NUM_THREADS ?= 1
+test quick newest: export OPENBLAS_NUM_THREADS ?= 1
 quick: export XLA_FLAGS ?= --xla_backend_optimization_level=0
 
 test: $(VENV)/.has-test
@@ -16,6 +21,11 @@ test: $(VENV)/.has-test
 	# The suite compiles with the least effort. A part of it runs again with the flags that users have.
 	XLA_FLAGS= $(BIN)/python -m pytest -q tests/coverage/test_resolution.py tests/contract/test_transforms.py \
 		-k "test_resolution or test_result"
+
+newest: $(NEWEST)/bin/python
+	$< -m pip install --quiet --upgrade jax pandas pytest scikit-learn --editable .
+	$< -m pytest -q -p no:cacheprovider README.md docs/large_pools.md jaxsel/_duplicates jaxsel/dpp jaxsel/design/_dcted.py \
+		jaxsel/matching/_rpe.py jaxsel/_survey
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -48,6 +58,10 @@ clean:
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(NEWEST)/bin/python:
+	python$(NEWEST_PYTHON) -m venv $(NEWEST) || \
+		micromamba create --quiet --yes --prefix $(CURDIR)/$(NEWEST) --channel conda-forge python=$(NEWEST_PYTHON) pip
 
 # One stamp for each extra, so that a target installs only what it needs.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import jax
+from jax.sharding import PartitionSpec
 
 from .._core.compilation import compiled, placed_like, trim_rows
 from .._core.inputs import as_count
@@ -55,7 +56,18 @@ def compute_with(
     result, diagnosis = call.run(solve)
     if call.eager:
         diagnosis.report()
-    return result
+    return _on_every_host(result) if call.eager and method.staged else result
+
+
+def _on_every_host(result: T) -> T:
+    """A staged method's masks and lists are read by Python, which sees only its own shards."""
+
+    def whole(array: Any) -> Any:
+        if not isinstance(array, jax.Array) or array.is_fully_addressable:
+            return array
+        return jax.device_put(array, array.sharding.update(spec=PartitionSpec()))  # type: ignore[attr-defined]
+
+    return jax.tree.map(whole, result)
 
 
 def _apply(
@@ -81,7 +93,7 @@ def run_staged(function: Callable[..., T], *arguments: Any, **settings: Any) -> 
             result: Any = function(*arguments, **settings)
     else:
         result = _run_whole(function, tuple(settings.items()), arguments)
-    return result.check() if is_eager(arguments) else result
+    return _on_every_host(result).check() if is_eager(arguments) else result
 
 
 @compiled("function", "settings")

@@ -116,11 +116,10 @@ def route(
 
 
 def _sampled(plan: Plan, sizes: Sizes, landmarks: int) -> Plan:
-    """The plan on a working set, unless that would hold the whole pool."""
+    """The plan on a working set. One that holds the whole pool is not drawn."""
     rows = max(_ROWS_PER_LANDMARK * landmarks, _ROWS_PER_PICK * coarse_slots(sizes.k), _FEWEST_ROWS)
-    if rows >= sizes.rows + sizes.targets:
-        return plan
-    return plan._replace(approximate=True, working_set=WorkingSet(landmarks, rows))
+    approximate = plan.approximate or rows < sizes.rows + sizes.targets
+    return plan._replace(approximate=approximate, working_set=WorkingSet(landmarks, rows))
 
 
 def grows_with_k(sample: WorkingSet) -> bool:

@@ -169,13 +169,15 @@ def _solve(
     call: Call, plan: Plan, k: int, key: jax.Array | None, request: Request, checks: Diagnosis
 ) -> Selection[Any]:
     method, rows, slots = call.method, len(request.pool.valid), _slots(call, k, request)
-    constant = not call.eager and (plan.working_set is not None or not method.differentiable)
+    size = plan.working_set
+    size = size if size is not None and size.rows < call.source.size else None
+    constant = not call.eager and (size is not None or not method.differentiable)
     task = jax.lax.stop_gradient(request) if constant else request
-    if plan.working_set is None:
+    if size is None:
         picks = _picks(call, slots, task, key)
     else:
         first, second = jax.random.split(jax.random.key(0) if key is None else key)
-        task, sample = shrink(method, task, plan.working_set, slots, first)
+        task, sample = shrink(method, task, size, slots, first)
         picks = expand(_picks(call, slots, task, second), sample, rows, k)
     picks = replace(picks, approximate=plan.approximate or picks.approximate)
 

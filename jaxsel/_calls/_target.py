@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._core.compilation import placed_like
 from .._core.inputs import (
     Features,
     Pool,
@@ -58,7 +59,8 @@ def with_target_rows(kernel: Any, target: Any) -> Any:
 
 def _below(upper: Any, lower: Any) -> jax.Array:
     xp = jnp if is_traced(upper, lower) or is_sharded(upper, lower) else np
-    return on_device(xp.concatenate([upper, lower.astype(upper.dtype)]))
+    both = on_device(xp.concatenate([upper, lower.astype(upper.dtype)]))
+    return placed_like(both, upper) if xp is np else both
 
 
 def _below_sparse(upper: Features, lower: Features) -> Features:

@@ -141,7 +141,7 @@ def expand(picks: Picks, rows: Any, size: int, k: int) -> Picks:
     """Picks from some of the rows, as picks from all `size`."""
 
     def scatter(leaf: Any, mark: Mark) -> Any:
-        if not mark.row_axes:
+        if not mark.row_axes or mark.is_rank:
             return leaf
         blank = jnp.full((size, *leaf.shape[1:]), k if mark.holds_slots else 0, leaf.dtype)
         return blank.at[rows].set(leaf, mode="drop")

@@ -21,6 +21,7 @@ class Mark(NamedTuple):
     holds_slots: bool = False  # whether its values are positions among the picks
     unsized: bool = False  # whether it is known to follow neither
     holds_rows: bool = False  # whether its values are row numbers, with n for none
+    is_rank: bool = False  # whether its length is a rank, which is only bounded by n
 
 
 def static(**options: Any) -> Any:
@@ -48,6 +49,11 @@ def slot_per_row() -> Any:
     return field(metadata={"mark": Mark(row_axes=(0,), holds_slots=True)})
 
 
+def per_component() -> Any:
+    """A field with an entry for each component of a kernel, of which there are at most n."""
+    return field(metadata={"mark": Mark(row_axes=(0,), is_rank=True)})
+
+
 def row_per_row() -> Any:
     """A field that holds, for each row, the number of another, or n."""
     return field(metadata={"mark": Mark(row_axes=(0,), holds_rows=True)})
@@ -55,7 +61,16 @@ def row_per_row() -> Any:
 
 @dataclass_transform(
     frozen_default=True,
-    field_specifiers=(field, static, per_row, per_pick, slot_per_row, row_per_row, unsized),
+    field_specifiers=(
+        field,
+        static,
+        per_row,
+        per_pick,
+        per_component,
+        slot_per_row,
+        row_per_row,
+        unsized,
+    ),
 )
 def record(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a pytree, such as the `info` of a selector."""

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from .._core.compilation import stage
 from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
-from .._neighbors import Neighbors, partition, repeat, search
+from .._neighbors import Neighbors, partition, repeat, rounded, search
 
 WIDTH = 30  # neighbours searched for
 _COPY = 0.1  # of the typical distance to the last of those, within which rows are copies
@@ -76,4 +76,5 @@ def typical_length(squares: jax.Array, counted: jax.Array) -> jax.Array:
         tame = counted & (jnp.sqrt(squares) <= _WILD * typical)
         return jnp.sum(jnp.sqrt(squares), where=tame) / safe_divisor(tame.sum()), None
 
-    return jax.lax.scan(trim, jnp.array(jnp.inf, squares.dtype), length=_TRIMMINGS)[0]
+    typical = jax.lax.scan(trim, jnp.array(jnp.inf, squares.dtype), length=_TRIMMINGS)[0]
+    return rounded(typical)

@@ -69,3 +69,8 @@ def exact_units(values: jax.Array, bound: jax.Array) -> tuple[jax.Array, jax.Arr
     unit = jnp.exp2(jnp.ceil(jnp.log2(safe_divisor(bound))) - _UNIT_BITS).astype(values.dtype)
     unit = jnp.maximum(unit, jnp.finfo(values.dtype).tiny)
     return jnp.round(values * (1 / unit)).astype(jnp.int32), unit
+
+
+def rounded(mean: jax.Array) -> jax.Array:
+    """A mean over the pool, to three digits, so that the order of its sum does not show."""
+    return jax.lax.reduce_precision(mean, jnp.finfo(mean.dtype).nexp, 12)

@@ -22,7 +22,7 @@ from .._core.operators import (
 )
 from .._core.status import Diagnosis
 from .._optim import leading_eigenpairs
-from ._indexing import spread
+from ._indexing import rounded, spread
 from ._table import Table, check_rows, is_faulty
 
 _WIDEST = 256  # wider features are projected
@@ -104,10 +104,10 @@ def points_of(kernel: Any) -> tuple[jax.Array, Any]:
 
 @stage()
 def _rate(points: jax.Array, valid: jax.Array) -> jax.Array:
-    """That of the default bandwidth. It is rounded, so that no order of the sums can show."""
+    """That of the default bandwidth."""
     shares = valid.astype(points.dtype) / safe_divisor(valid.sum())
     variance = shares @ jnp.einsum("ij,ij->i", points, points) - jnp.sum((shares @ points) ** 2)
-    return jax.lax.reduce_precision(0.5 / safe_divisor(variance), 8, 10)
+    return rounded(0.5 / safe_divisor(variance))
 
 
 def _of_kernel(kernel: Operator, valid: jax.Array) -> jax.Array:

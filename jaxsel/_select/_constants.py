@@ -48,7 +48,7 @@ LANDMARKS = 256
 ROWS_PER_STEP = 4
 STEPS_ON_GRAPH = 2, 8
 # What sharing a cluster is worth, where being at no distance is worth 1.
-CLUSTER_WORTH = 4.0
+CLUSTER_WORTH = 2.0
 # Distances count relative to a row's own reach, so that dense regions keep their share of the
 # picks. Below this share of the typical reach, rows are near-copies and get fewer.
 LEAST_REACH = 0.2

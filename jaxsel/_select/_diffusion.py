@@ -28,9 +28,14 @@ def diffused(cosines: Operator, active: jax.Array) -> jax.Array:
     width = min(COMPONENTS, len(active))
     basis, singular = leading_eigenpairs(cosines.matmul, active, width, 2, cosines.dtype)
     start = half_whitened(basis * singular, singular)
-    return unit_rows(
-        jax.lax.fori_loop(0, DIFFUSION_STEPS, lambda _, x: averaged(x, neighbors, shares), start)
-    )
+
+    def step(_: int, signals: jax.Array) -> jax.Array:
+        """Over so many steps the signals must be centred, and kept from vanishing."""
+        signals = averaged(signals, neighbors, shares)
+        signals = active[:, None] * (signals - signals.sum(axis=0) / safe_divisor(active.sum()))
+        return signals / safe_divisor(jnp.abs(signals).max())
+
+    return unit_rows(jax.lax.fori_loop(0, DIFFUSION_STEPS, step, start))
 
 
 def half_whitened(components: jax.Array, singular: jax.Array) -> jax.Array:
@@ -40,11 +45,9 @@ def half_whitened(components: jax.Array, singular: jax.Array) -> jax.Array:
 
 
 def averaged(signals: jax.Array, neighbors: jax.Array, shares: jax.Array) -> jax.Array:
-    """One step of diffusion, centred and kept from vanishing. Rows with no shares stay zero."""
+    """One step of diffusion. Rows with no shares become zero."""
     terms = (shares[:, j, None] * signals[neighbors[:, j]] for j in range(shares.shape[1]))
-    signals, active = sum(terms, jnp.zeros_like(signals)), shares[:, 0] > 0
-    signals = active[:, None] * (signals - signals.sum(axis=0) / safe_divisor(active.sum()))
-    return signals / safe_divisor(jnp.abs(signals).max())
+    return sum(terms, jnp.zeros_like(signals))
 
 
 def _graph(cosines: Operator, active: jax.Array) -> tuple[jax.Array, jax.Array]:

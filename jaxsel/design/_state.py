@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from .._calls import Method, compute_with, truncation
 from .._core.compilation import compiled, without_derivative
 from .._core.numerics import rescale, safe_divisor, unit_rows
+from .._core.records import per_component
 from .._core.status import Diagnosis, Status, require
 from ..extend import Operator, Pool, per_row, record
 from ._convex import solve
@@ -40,7 +41,7 @@ class DctedState:
     sparsity: jax.Array
     diversity: jax.Array
     basis: jax.Array = per_row(0, 1)
-    singular_values: jax.Array = per_row()
+    singular_values: jax.Array = per_component()
     floor: jax.Array
     _discounts: jax.Array = per_row(repr=False)
 

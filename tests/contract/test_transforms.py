@@ -34,7 +34,7 @@ def test_a_compilation_would_be_noticed(no_compilation):
 def test_every_selector_is_under_contract():
     exported = {getattr(jaxsel, name) for name in jaxsel.__all__}
     tested = {getattr(case.selector, "func", case.selector) for case in CASES}
-    others = {jaxsel.deduplicate, jaxsel.estimate, jaxsel.explain, jaxsel.rerank}
+    others = {jaxsel.deduplicate, jaxsel.estimate, jaxsel.explain, jaxsel.nearest, jaxsel.rerank}
     assert tested == set(filter(inspect.isfunction, exported)) - others
 
 
