@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import stage
+from .._core.compilation import compiled, stage
 from .._core.numerics import safe_divisor
 from .._neighbors import repeat
 from ..extend import Pool
@@ -64,7 +64,7 @@ def _fit(points: jax.Array, examples: Examples) -> tuple[jax.Array, jax.Array, _
     return weights_of(moments, basis), sample.fill(leverages, zeros), start
 
 
-@stage()
+@compiled(quick=True)
 def _judge(
     state: _Progress,
     points: jax.Array,

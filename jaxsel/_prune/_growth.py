@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from .._constraints import as_mask, first_allowed
-from .._core.compilation import stage
+from .._core.compilation import compiled, stage
 from .._core.numerics import safe_divisor, uniforms_at
 from .._neighbors import nearest, repeat
 from ..extend import Pool
@@ -104,7 +104,7 @@ def _start(
     return _Problem(examples, pool, audit, voting, eligible, tie_breaks, rounds), state
 
 
-@stage()
+@compiled(quick=True)
 def _round(state: _State, points: jax.Array, problem: _Problem) -> _State:
     pool, size = problem.pool, len(points)
     picked = as_mask(state.picks, size)

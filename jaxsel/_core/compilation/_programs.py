@@ -81,8 +81,8 @@ def stage(
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`compiled`, for one stage of a staged method. An eager call always compiles it quickly.
 
-    A method has dozens of stages, whose time goes on products and on memory. The options leave
-    those as they are, and halve the wait for a first call.
+    A method has dozens of stages, and the options halve the wait for a first call. They can also
+    double the time of long loops over entries, so a stage that is mostly those is `compiled`.
 
     Args:
         static_argnames: As for `jax.jit`.
