@@ -3,6 +3,7 @@
 import dask
 
 from .. import datasets
+from ..scale.budgets import BUDGETS
 from . import cost, quality
 
 MINIATURE, MINIATURE_PART = 5000, 1024
@@ -17,7 +18,7 @@ def main() -> None:
         "overhead": lambda: cost.overhead(size or 1_000_000),
     }
     parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
-    parser.add_argument("--sets", nargs="+", default=list(quality.SETS), choices=quality.SETS)
+    parser.add_argument("--sets", nargs="+", default=list(BUDGETS), choices=BUDGETS)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--size", type=int, help="rows, for every part but quality")
     parser.add_argument("--quick", action="store_true", help="a miniature, on generated data")

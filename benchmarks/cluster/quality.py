@@ -13,7 +13,6 @@ from .. import generated, tasks
 from ..scale.budgets import BUDGETS, accuracies
 from ..tables import show
 
-SETS = BUDGETS | {"debian": [300, 1000, 2000, 6000]}
 PARTS = 8
 
 
@@ -43,7 +42,7 @@ def _load(folder: Path | None, name: str) -> tasks.Task:
 
 
 def compare(folder: Path | None, names: list[str], seeds: int) -> None:
-    budgets = {"generated": [64]} if folder is None else {name: SETS[name] for name in names}
+    budgets = {"generated": [64]} if folder is None else {name: BUDGETS[name] for name in names}
     gaps: dict[int, list[float]] = {}
 
     def row(name: str, place: int, k: int) -> list[str]:
