@@ -18,7 +18,6 @@ from ._candidates import random_priority
 from ._edges import Edges
 
 _ACCEPTED_ON_A_BUDGET = 0.2
-_LAST_ROUND = 0.25  # times the loss: the share of the picks that is made without further halving
 _RESOLVED = 2**10  # a gain this many times below a round's best has too few digits, and waits
 
 
@@ -130,10 +129,7 @@ def _round(
     scores = jnp.where(allowed, jnp.where(gains > 0, shuffled, priority - 2), -jnp.inf)
     room = min(math.ceil(tolerance.batch * slots), size)
     scores, batch = top_along_rows(scores, room)
-    # Halving what is wanted would spend most rounds on the last few picks.
-    made = jnp.sum(state.picks < size)
-    target = jnp.maximum(state.wanted, tolerance.loss * _LAST_ROUND * made)
-    tried = (jnp.arange(room) < tolerance.batch * target) & (scores > -jnp.inf)
+    tried = (jnp.arange(room) < tolerance.batch * state.wanted) & (scores > -jnp.inf)
 
     # Each client goes to the best of the batch that has anything to offer it.
     ranks = jnp.full(size, room, priority.dtype)
@@ -146,12 +142,13 @@ def _round(
 
     accepted = tried & _keep_their_gain(gains[batch], kept, tolerance)
     # Candidates that gain nothing wait until all do, and then fill the slots at once.
-    most = jnp.where(gains[batch[0]] > 0, jnp.ceil(tolerance.accepted * target), state.wanted)
-    accepted &= jnp.cumsum(accepted) <= jnp.minimum(most, state.wanted)
     wanted = state.wanted
+    most = jnp.where(gains[batch[0]] > 0, jnp.ceil(tolerance.accepted * wanted), wanted)
+    accepted &= jnp.cumsum(accepted) <= most
     if pool is not None:
         accepted = pool.limits.accepts(*so_far, batch, accepted)
         wanted *= allowed.any()
+    made = jnp.sum(state.picks < size)
     places = jnp.where(accepted, made + jnp.cumsum(accepted) - 1, slots)
     chosen = jnp.zeros(size, bool).at[batch].set(accepted)
     return _Cover(

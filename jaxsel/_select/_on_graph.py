@@ -41,7 +41,7 @@ def select_on_graph(
     """Greedy coverage, and then swaps if the picks are few."""
     points, rate = points_of(kernel)
     graph = neighborhoods(points, pool, importance, key)
-    start, *neighbors = _start_diffusion(points, rate, pool, graph.local, graph.copies)
+    start, *neighbors = _start_diffusion(points, pool, graph.local, graph.copies)
     graph = graph._replace(local=None)  # type: ignore[arg-type]
     clusters = repeat(_diffuse, lambda x: x.steps, start, *neighbors, title="Clusters").signals
     del start, neighbors
@@ -108,22 +108,24 @@ class _Diffusion(NamedTuple):
 
 @stage()
 def _start_diffusion(
-    points: jax.Array, rate: jax.Array | None, pool: Pool, local: Neighbors, copies: jax.Array
+    points: jax.Array, pool: Pool, local: Neighbors, copies: jax.Array
 ) -> tuple[_Diffusion, jax.Array, jax.Array]:
     """The start of `diffused` on the sparse graph, and the links that it runs along."""
     left = pool.active & ~copies
     steps = left.sum() // (C.ROWS_PER_STEP * (pool.k + pool.labeled.sum()))
-    start = _Diffusion(_components(points, rate, left), steps.clip(*C.STEPS_ON_GRAPH).astype(int))
+    start = _Diffusion(_components(points, left), steps.clip(*C.STEPS_ON_GRAPH).astype(int))
     real = left[:, None] & jnp.isfinite(local.distances)
     return start, *links(-local.distances, local.indices, real)
 
 
-def _components(points: jax.Array, rate: jax.Array | None, rows: jax.Array) -> jax.Array:
-    """Principal components of the Gaussian kernel, from its values at some landmarks."""
+def _components(points: jax.Array, rows: jax.Array) -> jax.Array:
+    """Principal components of a Gaussian kernel, from its values at some landmarks.
+
+    It has the default bandwidth. With a narrow one, most rows would see no landmark.
+    """
     landmarks, used = spread(rows, C.LANDMARKS, min(C.LANDMARKS, len(rows)))
     landmarks, shares = points[landmarks], used.astype(points.dtype) / safe_divisor(used.sum())
-    if rate is None:
-        rate = 0.5 / safe_divisor(shares @ jnp.sum((landmarks - shares @ landmarks) ** 2, axis=1))
+    rate = 0.5 / safe_divisor(shares @ jnp.sum((landmarks - shares @ landmarks) ** 2, axis=1))
 
     def gaussian(block: jax.Array) -> jax.Array:
         return jnp.exp(-rate * by_products(block, landmarks)[0].clip(0))

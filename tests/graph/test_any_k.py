@@ -186,6 +186,7 @@ def test_swaps_improve_what_the_nearest_picks_are_worth(rng):
 
 def test_a_long_call_shows_its_progress(monkeypatch, capsys):
     monkeypatch.setattr(_driver, "PATIENCE", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     jaxsel.select(POINTS, FEW)
     assert "Neighbours" in capsys.readouterr().err
 
