@@ -138,15 +138,14 @@ def _add_picks(state: _Assignment, measure: Any, filled: jax.Array) -> _Assignme
     width = min(max(_TILE_ENTRIES // size, _FEWEST_PICKS), slots)
     stop = jnp.minimum(state.done + max(_STAGE_ENTRIES // size, width), slots)
 
-    def add_pick(nearest: Any, pick: Any) -> Any:
-        (squares, owners), (offered, slot) = nearest, pick
-        owners, squares = jnp.where(offered < squares, slot, owners), jnp.minimum(offered, squares)
-        return (squares, owners), jnp.sqrt(squares).sum()
-
     def add_tile(state: _Assignment, tile: Tile) -> _Assignment:
         offered = jnp.where(filled[tile.rows, None], tile.values, jnp.inf)
-        (squares, owners), totals = jax.lax.scan(add_pick, state[:2], (offered, tile.rows))
-        return _Assignment(squares, owners, state.totals.at[tile.rows].set(totals), stop)
+        # A running minimum. On CPU, `cummin` takes several times as long.
+        squares, so_far = jax.lax.scan(lambda x, y: (jnp.minimum(x, y),) * 2, state[0], offered)
+        first = jnp.where(so_far > squares, 1.0, 0.0).sum(axis=0).astype(jnp.int32)
+        owners = jnp.where(squares < state.squares, tile.rows[first], state.owners)
+        totals = state.totals.at[tile.rows].set(jnp.sqrt(so_far).sum(axis=1))
+        return _Assignment(squares, owners, totals, stop)
 
     return scan(
         measure, add_tile, state, jnp.arange(slots, dtype=jnp.int32), (state.done, stop), width

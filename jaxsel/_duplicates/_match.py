@@ -200,11 +200,13 @@ def for_passing_pairs(
     flags = jnp.where(tile.real, 2.0 ** (tile.positions % _WORD), 0).astype(jnp.float32)
     words = jnp.where(tile.values >= least, flags[:, None], 0).reshape(-1, _WORD, width).sum(axis=1)
     counts = jax.lax.population_count(words.astype(jnp.int32)).astype(jnp.float32)
-    totals = counts.sum(axis=0)
+    totals = jnp.cumsum(counts.sum(axis=0))
 
-    def locate(counts: jax.Array, ranks: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Which entry of its row holds each rank, and the rank within it."""
-        ends = counts @ np.tri(counts.shape[1], dtype=np.float32).T
+    def running(counts: jax.Array) -> jax.Array:
+        return counts @ np.tri(counts.shape[1], dtype=np.float32).T
+
+    def locate(ends: jax.Array, ranks: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Which entry of its row holds each rank, and the rank within it, from running counts."""
         before = ends <= ranks[:, None]
         places = jnp.where(before, 1.0, 0.0).sum(axis=1).astype(jnp.int32)
         return places, ranks - jnp.where(before, ends, 0).max(axis=1)
@@ -212,13 +214,10 @@ def for_passing_pairs(
     def add_batch(batch: jax.Array, state: T) -> T:
         ranks = (batch * _PAIRS_AT_ONCE + jnp.arange(_PAIRS_AT_ONCE)).astype(jnp.float32)
         queries, ranks = locate(totals[None], ranks)
-        places, ranks = locate(counts[:, queries].T, ranks)
+        places, ranks = locate(running(counts[:, queries].T), ranks)
         set_bits = words[places, queries].astype(jnp.int32)[:, None] >> bits & 1
-        return add(
-            state,
-            tile.rows[_WORD * places + locate(set_bits.astype(ranks.dtype), ranks)[0]],
-            queries,
-        )
+        within = locate(running(set_bits.astype(ranks.dtype)), ranks)[0]
+        return add(state, tile.rows[_WORD * places + within], queries)
 
-    batches = jnp.ceil(totals.sum() / _PAIRS_AT_ONCE).astype(jnp.int32)
+    batches = jnp.ceil(totals[-1] / _PAIRS_AT_ONCE).astype(jnp.int32)
     return jax.lax.fori_loop(0, batches, add_batch, state)

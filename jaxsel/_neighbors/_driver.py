@@ -94,11 +94,9 @@ def fold_blocks(
     threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
     try:
         with _progress(title, count) as advance:
-            # The first block compiles the program for the others.
-            for numbers in range(min(count, 1)), range(1, count):
-                for result in threads.map(run, numbers):
-                    state = combine(state, result)
-                    advance(1)
+            for result in threads.map(run, range(count)):
+                state = combine(state, result)
+                advance(1)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     return state
