@@ -44,16 +44,16 @@ def rpe_objective(
         labeled=labeled,
         valid=valid,
         k=k,
-        slots=k,
+        room=k,
         coefficients=coefficients,
         **options,
     )
 
 
 def _objective(
-    kernel: Operator, pool: Pool, *, coefficients: jax.Array, **options: Any
+    kernel: Operator, pool: Pool, *, room: int, coefficients: jax.Array, **options: Any
 ) -> tuple[jax.Array, Diagnosis]:
-    problem = make_problem(kernel, pool, **options)
+    problem = make_problem(kernel, pool, room, **options)
     return _evaluate(problem, coefficients * problem.unit).value, healthy()
 
 
@@ -86,21 +86,27 @@ def rpe_step(
         labeled=labeled,
         valid=valid,
         k=k,
-        slots=k,
+        room=k,
         coefficients=coefficients,
         **options,
     )
 
 
 def _step(
-    kernel: Operator, pool: Pool, *, coefficients: jax.Array, step_size: jax.Array, **options: Any
+    kernel: Operator,
+    pool: Pool,
+    *,
+    room: int,
+    coefficients: jax.Array,
+    step_size: jax.Array,
+    **options: Any,
 ) -> tuple[jax.Array, Diagnosis]:
-    problem = make_problem(kernel, pool, **options)
+    problem = make_problem(kernel, pool, room, **options)
     gradient = problem.unit * _evaluate(problem, coefficients * problem.unit).gradient
     return coefficients - step_size * gradient, healthy()
 
 
-_AT_A_POINT = {"slots": Count(), "coefficients": PerRow(), **RPE}
+_AT_A_POINT = {"room": Count(), "coefficients": PerRow(), **RPE}
 _OBJECTIVE = Method(_objective, _AT_A_POINT)
 _STEP = Method(_step, {"step_size": Real(above=0), **_AT_A_POINT})
 

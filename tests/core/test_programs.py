@@ -134,7 +134,9 @@ def test_small_problems_factorise_on_one_thread():
     seen = []
 
     def threads():
-        return {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"}
+        """CVXPY's solvers bring a BLAS that is built without threads."""
+        libraries = [x for x in threadpool_info() if x["user_api"] == "blas"]
+        return {x["num_threads"] for x in libraries if x["threading_layer"] != "disabled"}
 
     @compiled(quick=True)
     def factorise(rows):
