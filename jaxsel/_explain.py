@@ -117,7 +117,9 @@ class _ByFeatures:
     def __call__(self, slots: jax.Array) -> jax.Array:
         if self.exact:
             return pairwise_distances(self.block, self.picked[slots]).T
-        distances, squares = by_products(self.picked[slots], self.block)
+        picked = self.picked[slots]
+        distances = by_products(picked, self.block)
+        squares = jnp.sum(picked**2, axis=1)[:, None] + jnp.sum(self.block**2, axis=1)
         return jnp.where(distances > 8 * jnp.finfo(squares.dtype).eps * squares, distances, 0)
 
 

@@ -36,7 +36,7 @@ def pick(
 pick_compiled = compiled("method", "slots", "settings", quick=True)(pick)
 
 
-@stage("trusted")
+@stage("trusted", work="light")
 def _finish(picks: Picks, pool: Pool, empty: jax.Array | None, trusted: bool) -> Picks:
     checks = picks.diagnosis if trusted else picks.diagnosis | _check_distinct(picks.indices, pool)
     used = jnp.arange(len(picks.indices)) < pool.k

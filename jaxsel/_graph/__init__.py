@@ -8,7 +8,7 @@ from ._candidates import (
     neighborhoods,
     random_priority,
 )
-from ._copies import WIDTH
+from ._copies import WIDTH, Merged, merge_copies
 from ._cover import FINE, ROUGH, SEQUENTIAL, cover, cover_given, with_gains
 from ._edges import Edges, Entries, SparseSimilarities
 from ._swaps import swap

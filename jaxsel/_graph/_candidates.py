@@ -13,7 +13,7 @@ from .._core.compilation import stage
 from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
 from .._neighbors import Neighbors, members_of, nearest, seed_of, uniforms_for, when
-from ._copies import WIDTH, Merged, merge_copies, typical_length
+from ._copies import WIDTH, Merged, typical_length
 
 PICKS_IN_REACH = 3
 NARROWEST = 16  # neighbours used, when nearly every row is a pick
@@ -31,7 +31,6 @@ class Neighborhoods(NamedTuple):
     """The result of `neighborhoods`. A row that is merged into a copy has no neighbours.
 
     Attributes:
-        local: Each row's nearest rows.
         serving: Each row's nearest shortlisted or labelled rows. Then come the peak of density
             above it, and its nearest labelled row, either of which may be farther.
         reach: The squared distance of the last of those nearest.
@@ -41,7 +40,6 @@ class Neighborhoods(NamedTuple):
         shortlisted: Whether the picks are so few that the shortlist leaves rows out.
     """
 
-    local: Neighbors
     serving: Neighbors
     reach: jax.Array
     weights: jax.Array
@@ -55,16 +53,15 @@ class Neighborhoods(NamedTuple):
         return _on_merit(self.weights, self.copies)
 
 
-@stage()
+@stage(work="light")
 def _on_merit(weights: jax.Array, copies: jax.Array) -> jax.Array:
     return copies | (weights > 0)
 
 
 def neighborhoods(
-    points: jax.Array, pool: Pool, importance: jax.Array | None, key: jax.Array | None
+    points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | None
 ) -> Neighborhoods:
     """The graph on which to choose `pool.k` rows."""
-    merged = merge_copies(points, pool, importance)
     local, left = merged.local, merged.left
     listed, priority, peaks, shortlisted, labeled = _shortlist(points, pool, merged, key)
     serving = when(shortlisted, lambda: nearest(points, points, WIDTH, left, listed), lambda: local)
@@ -73,10 +70,10 @@ def neighborhoods(
         labeled, lambda: nearest(points, points, WIDTH, left, pool.labeled), lambda: serving
     )
     serving, reach, copies = _within_reach(pool, left, listed, serving, peaks, to_labeled)
-    return Neighborhoods(local, serving, reach, merged.weights, priority, copies, shortlisted)
+    return Neighborhoods(serving, reach, merged.weights, priority, copies, shortlisted)
 
 
-@stage()
+@stage(work="light")
 def random_priority(pool: Pool, key: jax.Array | None) -> jax.Array:
     """A number in (0, 1) for each row, which padding does not change."""
     seed, ranks = jnp.uint32(0) if key is None else seed_of(key), jnp.arange(len(pool.valid))
@@ -87,7 +84,7 @@ def random_priority(pool: Pool, key: jax.Array | None) -> jax.Array:
     )
 
 
-@stage()
+@stage(work="light")
 def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | None) -> Any:
     """The shortlist with the labelled rows, each row's priority, and the peak above each row."""
     size, rows = len(points), jnp.arange(len(points), dtype=jnp.int32)

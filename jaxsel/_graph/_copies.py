@@ -43,13 +43,13 @@ def merge_copies(points: jax.Array, pool: Pool, importance: jax.Array | None) ->
     return repeat(step, lambda state: state.work, first, title=None)
 
 
-@stage()
+@stage(work="light")
 def _start(points: jax.Array, pool: Pool, importance: jax.Array | None) -> tuple[jax.Array, ...]:
     weights = pool.active * pool.mass(points.dtype) * (1 if importance is None else importance)
     return pool.active, weights, jnp.array(-1, points.dtype)
 
 
-@stage()
+@stage(work="light")
 def _merge(
     local: Neighbors, left: jax.Array, weights: jax.Array, radius: jax.Array, labeled: jax.Array
 ) -> tuple[jax.Array, ...]:

@@ -18,6 +18,7 @@ from ._candidates import random_priority
 from ._edges import Edges
 
 _ACCEPTED_ON_A_BUDGET = 0.2
+_FEW = 8  # times fewer than there is room for
 _RESOLVED = 2**10  # a gain this many times below a round's best has too few digits, and waits
 
 
@@ -76,14 +77,14 @@ def _centrality(edges: Edges, pool: Pool) -> jax.Array:
     return (totals / safe_divisor(totals.max())).astype(edges.values.dtype)
 
 
-@stage("slots")
+@stage("slots", work="light")
 def _start(edges: Edges, pool: Pool, slots: int) -> _Cover:
     blank = jnp.full(slots, len(pool.valid), jnp.int32), jnp.full(slots, -1, edges.values.dtype)
     wanted = jnp.minimum(pool.k, pool.candidates.sum()).astype(jnp.int32)
     return _Cover(edges.served_by(pool.labeled), pool.candidates, *blank, wanted)
 
 
-@stage()
+@stage(work="light")
 def _by_gain(picks: jax.Array, gains: jax.Array) -> jax.Array:
     return picks[jnp.argsort(-gains, stable=True)]
 
@@ -107,7 +108,7 @@ def _within_limits(
     return found.indices, jnp.where(found.indices < len(pool.valid), found.gains, -1)
 
 
-@stage("tolerance")
+@stage("tolerance", work="heavy")
 def _round(
     state: _Cover,
     edges: Edges,
@@ -128,13 +129,12 @@ def _round(
     shuffled = gains * (1 + tolerance.loss * priority) / divisor
     scores = jnp.where(allowed, jnp.where(gains > 0, shuffled, priority - 2), -jnp.inf)
     room = min(math.ceil(tolerance.batch * slots), size)
-    scores, batch = top_along_rows(scores, room)
-    tried = (jnp.arange(room) < tolerance.batch * state.wanted) & (scores > -jnp.inf)
+    batch, tried = _batch(scores, tolerance.batch * state.wanted, room)
 
     # Each client goes to the best of the batch that has anything to offer it.
     ranks = jnp.full(size, room, priority.dtype)
     ranks = ranks.at[batch].set(jnp.where(tried, jnp.arange(room), room).astype(ranks.dtype))
-    rivals = jnp.where(offers > 0, edges.read(ranks), room)
+    rivals = jnp.where(offers > 0, edges.read(ranks, offers > 0), room)
     taken = -edges.best(-rivals)
     support = jnp.where(rivals == taken[:, None], edges.values, 0).max(axis=1) - state.covered
     support = exact_units(support.clip(0), uncovered)[0]
@@ -152,12 +152,25 @@ def _round(
     places = jnp.where(accepted, made + jnp.cumsum(accepted) - 1, slots)
     chosen = jnp.zeros(size, bool).at[batch].set(accepted)
     return _Cover(
-        jnp.maximum(state.covered, edges.served_by(chosen)),
+        jnp.maximum(state.covered, edges.served_by(chosen, edges.values > state.covered[:, None])),
         state.available & ~chosen,
         state.picks.at[places].set(batch, mode="drop"),
         state.gains.at[places].set(unit * gains[batch], mode="drop"),
         wanted - accepted.sum(dtype=jnp.int32),
     )
+
+
+def _batch(scores: jax.Array, count: jax.Array, room: int) -> tuple[jax.Array, jax.Array]:
+    """`room` different candidates, and a mask of the first `count`, which have the best scores."""
+
+    def best(length: int) -> tuple[jax.Array, jax.Array]:
+        peaks, rows = top_along_rows(scores, length)
+        tried, spare = (jnp.arange(length) < count) & (peaks > -jnp.inf), (0, room - length)
+        return jnp.pad(rows, spare, constant_values=len(scores)), jnp.pad(tried, spare)
+
+    # Half of the rounds want few, and a long top k would be a third of their time.
+    few = -(-room // _FEW)
+    return jax.lax.cond(count <= few, partial(best, few), partial(best, room))
 
 
 def _keep_their_gain(gains: jax.Array, kept: jax.Array, tolerance: Tolerance) -> jax.Array:

@@ -31,13 +31,19 @@ class Edges(NamedTuple):
             return peaks
         return jax.ops.segment_max(peaks, self.clients, len(peaks))[self.clients]
 
-    def read(self, per_candidate: jax.Array) -> jax.Array:
-        """Each edge's entry of an array. Allowing for negative indices would double the time."""
-        return per_candidate.at[self.candidates].get(mode="clip", wrap_negative_indices=False)
+    def read(self, per_candidate: jax.Array, wanted: Any = True) -> jax.Array:
+        """Each `wanted` edge's entry of an array, and any entry for the others."""
+        return per_candidate.at[self._places(wanted)].get(mode="clip", wrap_negative_indices=False)
 
-    def served_by(self, chosen: jax.Array) -> jax.Array:
-        """For each line, what its client gets from a mask of candidates."""
-        return self.best(jnp.where(self.read(chosen), self.values, 0))
+    def _places(self, wanted: Any) -> jax.Array:
+        """Edges that do not matter go to the first few candidates, which stay in the cache."""
+        return jnp.where(
+            wanted, self.candidates, jnp.arange(self.candidates.shape[1], dtype=jnp.int32)
+        )
+
+    def served_by(self, chosen: jax.Array, wanted: Any = True) -> jax.Array:
+        """For each line, what its client gets from a mask of candidates, by the `wanted` edges."""
+        return self.best(jnp.where(wanted & self.read(chosen, wanted), self.values, 0))
 
     def weighted(self, weights: Any) -> "Edges":
         """With each client's values times its weight."""
@@ -46,7 +52,9 @@ class Edges(NamedTuple):
     def totals(self, entries: jax.Array, size: int) -> jax.Array:
         """For each candidate, the sum of its edges' entries."""
         zeros = jnp.zeros(size, entries.dtype)
-        return zeros.at[self.candidates].add(entries, mode="drop", wrap_negative_indices=False)
+        return zeros.at[self._places(entries != 0)].add(
+            entries, mode="drop", wrap_negative_indices=False
+        )
 
 
 @stage()

@@ -37,7 +37,7 @@ def swap(edges: Edges, pool: Pool, picks: jax.Array, rounds: int) -> jax.Array:
     return repeat(_round, lambda state: state.rounds, start, *arguments, title="Swaps").best
 
 
-@stage()
+@stage(work="light")
 def _start(edges: Edges, picks: jax.Array, rounds: int) -> tuple[Edges, _Search]:
     """In whole units. An edge that is worth less than one keeps one, since 0 is no edge."""
     values = exact_units(edges.values, edges.values.max(axis=1).sum())[0]
@@ -45,7 +45,7 @@ def _start(edges: Edges, picks: jax.Array, rounds: int) -> tuple[Edges, _Search]
     return edges, _Search(picks, jnp.int32(0), picks, jnp.float32(_SHARE), jnp.int32(rounds))
 
 
-@stage()
+@stage(work="heavy")
 def _round(
     state: _Search, edges: Edges, labeled: jax.Array, available: jax.Array, limits: Any
 ) -> _Search:
@@ -63,12 +63,19 @@ def _round(
     owners = jnp.where(first < width, holders[edges.candidates[lines, places[:, 0]]], free)
     losses = jnp.zeros(slots, jnp.int32).at[owners].add(now - without, mode="drop")
 
-    # Nearby, a candidate replaces the pick that serves it, and competes with the second nearest.
+    def changes(rank: jax.Array, worth: jax.Array) -> jax.Array:
+        """What each edge adds to its client, if that has a pick of this rank and worth."""
+        return jnp.where(
+            (columns < rank[:, None]) & (edges.values > 0), edges.values - worth[:, None], 0
+        )
+
+    def in_place() -> jax.Array:
+        """Nearby, a candidate replaces the pick that serves it, and competes with the second."""
+        replaces = edges.read(owners) == jnp.where(owners < slots, owners, -1)[:, None]
+        return jnp.where(replaces, changes(second, without), changes(first, now))
+
     nearby = state.rounds % _CYCLE != 0
-    replaces = nearby & (edges.read(owners) == owners[:, None]) & (owners < slots)[:, None]
-    wins = (columns < jnp.where(replaces, second[:, None], first[:, None])) & (edges.values > 0)
-    changes = edges.values - jnp.where(replaces, without[:, None], now[:, None])
-    gains = edges.totals(jnp.where(wins, changes, 0), size)
+    gains = edges.totals(jax.lax.cond(nearby, in_place, lambda: changes(first, now)), size)
     if limits is not None:
         available &= limits.may_replace(lines, picks[owners])
     gains = jnp.where(available & (holders == free), gains, -_NEVER)

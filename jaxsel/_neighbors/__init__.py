@@ -1,7 +1,7 @@
 """Reading rows in blocks, projecting them, and finding their neighbours."""
 
 from ._columns import TopRows, columns_at_once, target_weights, top_rows
-from ._driver import fill_rows, fold_blocks, known, one_call, repeat, when
+from ._driver import fill_rows, fold_blocks, known, one_call, repeat, side_by_side, when
 from ._indexing import (
     exact_units,
     hashed,

@@ -11,13 +11,14 @@ from .._core.compilation import stage
 from .._core.records import record, static
 from ._indexing import order_by
 
-_TILE = 128  # queries; fewer would not repay gathering the references
+# Queries to a tile. Fewer would not repay gathering the references, and more would pad small cells.
+_TILE, _TILE_OF_ONE_CELL = 128, 256
 _TILES_IN_A_BLOCK = 16
 
 
 @record
 class Cells:
-    """Each query's cell, and each reference's cells, nearest first. `count` stands for none."""
+    """Each query's cells and each reference's, nearest first. `count` stands for none."""
 
     homes: jax.Array
     probes: jax.Array
@@ -35,17 +36,19 @@ class Lists(NamedTuple):
     blocks: jax.Array  # how many calls of `map_tiles` cover the queries
 
 
-@stage()
+@stage(work="light")
 def lists_of(cells: Cells, asking: jax.Array, listed: jax.Array) -> Lists:
     def by_cell(numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
         order = order_by(numbers, cells.count)
         starts = jnp.searchsorted(numbers[order], jnp.arange(cells.count + 1, dtype=jnp.int32))
         return order, starts.astype(jnp.int32)
 
-    queries, query_starts = by_cell(jnp.where(asking, cells.homes, cells.count))
+    queries, query_starts = by_cell(jnp.where(asking, cells.homes[:, 0], cells.count))
     # A list then starts with the cell's own rows, so cutting it short loses the farthest.
     pairs, reference_starts = by_cell(jnp.where(listed, cells.probes.T, cells.count).ravel())
-    tiles = jnp.pad(jnp.cumsum(-(-jnp.diff(query_starts) // _TILE), dtype=jnp.int32), (1, 0))
+    tiles = jnp.pad(
+        jnp.cumsum(-(-jnp.diff(query_starts) // _tile(cells.count)), dtype=jnp.int32), (1, 0)
+    )
     blocks = -(-tiles[-1] // _block_length())
     return Lists(queries, query_starts, pairs % len(listed), reference_starts, tiles, blocks)
 
@@ -54,9 +57,9 @@ def map_tiles(function: Callable[..., Any], number: jax.Array, lists: Lists, *sh
     """One block of `function(queries, stretch of their cell's list, *shared)`, with its rows."""
 
     def on_tile(tile: jax.Array, lists: Lists, shared: Any) -> Any:
-        cell = jnp.sum(lists.tile_starts[1:-1] <= tile)
-        places = lists.query_starts[cell] + _TILE * (tile - lists.tile_starts[cell])
-        places += jnp.arange(_TILE, dtype=jnp.int32)
+        cell, length = jnp.sum(lists.tile_starts[1:-1] <= tile), _tile(len(lists.tile_starts) - 1)
+        places = lists.query_starts[cell] + length * (tile - lists.tile_starts[cell])
+        places += jnp.arange(length, dtype=jnp.int32)
         asking = places < lists.query_starts[cell + 1]
         rows = lists.queries[jnp.where(asking, places, places[0])]
         start = lists.reference_starts[cell]
@@ -72,6 +75,10 @@ def map_tiles(function: Callable[..., Any], number: jax.Array, lists: Lists, *sh
         run = jax.shard_map(run, in_specs=(split, whole, whole), out_specs=split, check_vma=False)
     tiles = number * _block_length() + jnp.arange(_block_length(), dtype=jnp.int32)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), run(tiles, lists, shared))
+
+
+def _tile(cells: int) -> int:
+    return _TILE if cells > 1 else _TILE_OF_ONE_CELL
 
 
 def _tiles_at_once() -> int | None:

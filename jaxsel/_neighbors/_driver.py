@@ -6,10 +6,12 @@ only the branches that it takes. A staged method never asks which kind of call i
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -21,6 +23,7 @@ from .._core.progress import PATIENCE, progress_bar
 from .._core.tracing import is_traced
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _MOST_THREADS = 8  # beyond that they wait for Python's lock
 _STARTED: ContextVar[float | None] = ContextVar("started", default=None)
@@ -83,23 +86,40 @@ def fold_blocks(
         return jax.lax.fori_loop(
             0, jnp.int32(count), lambda number, x: combine(x, step(number, *arguments)), state
         )
-    count, wide, device = known(count, None), jax.enable_x64.value, jax.default_device.value
+    count = known(count, None)
+    # XLA cannot spread one block's small products over a CPU's cores, so blocks run side by side.
+    with _threads() as submit, _progress(title, count) as advance:
+        pending = deque(submit(step, np.int32(number), *arguments) for number in range(count))
+        while pending:
+            state = combine(state, pending.popleft().result())
+            advance(1)
+    return state
 
-    def run(number: int) -> Any:
+
+def side_by_side(first: Callable[..., T], second: Callable[..., U], *arguments: Any) -> tuple[T, U]:
+    """Two independent series of stages, so that one can run while the other compiles."""
+    if is_traced(arguments):
+        return first(*arguments), second(*arguments)
+    with _threads() as submit:
+        later = submit(second, *arguments)
+        return first(*arguments), later.result()
+
+
+@contextmanager
+def _threads() -> Iterator[Callable[..., Future[Any]]]:
+    """A way to start calls on other threads. Those that still wait at the end are dropped."""
+    wide, device = jax.enable_x64.value, jax.default_device.value
+
+    def run(function: Callable[..., T], *arguments: Any) -> T:
         # A thread inherits no setting.
         with jax.enable_x64(wide), jax.default_device(device), jax.transfer_guard("allow"):
-            return jax.block_until_ready(step(np.int32(number), *arguments))
+            return jax.block_until_ready(function(*arguments))
 
-    # XLA cannot spread one block's small products over a CPU's cores, so blocks run side by side.
     threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
     try:
-        with _progress(title, count) as advance:
-            for result in threads.map(run, range(count)):
-                state = combine(state, result)
-                advance(1)
+        yield partial(threads.submit, run)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
-    return state
 
 
 def fill_rows(
@@ -112,7 +132,7 @@ def fill_rows(
     return fold_blocks(step, _write, count, blank, *arguments, title=title)
 
 
-@stage(donates=True)
+@stage(donates=True, work="light")
 def _write(filled: T, block: tuple[Any, T]) -> T:
     rows, values = block
     return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), filled, values)

@@ -22,6 +22,7 @@ _LLOYD_STRIDE = 8  # one reference in so many places the centres
 _BUCKETS = 128
 _EXACT_CHUNK = 1024
 _LEAST, _MOST = 2.0**-120, 2.0**127  # distances that stay normal floats with any low bits
+_BITS = np.array([_LEAST, _MOST], np.float32).view(np.int32)
 _RESOLVED = 2.0**-14  # of ‖x‖², above which a distance by products has two digits
 _ROUNDINGS = 16  # likewise, below which it has none
 
@@ -83,19 +84,19 @@ def partition(
             probes = homes = cells_of(references, either)
         else:
             probes, homes = cells_of(references, listed), cells_of(queries, asking)
-        return Cells(homes[:, 0], probes, len(start))
+        return Cells(homes, probes, len(start))
 
     single = partial(_one_cell, len(queries), len(references), effort.probes, len(start))
     return when(many, by_centers, single)
 
 
-@stage("queries", "references", "probes", "count")
+@stage("queries", "references", "probes", "count", work="light")
 def _one_cell(queries: int, references: int, probes: int, count: int) -> Cells:
-    own = jnp.full((references, probes), count, jnp.int32).at[:, 0].set(0)
-    return Cells(jnp.zeros(queries, jnp.int32), own, count)
+    own = jnp.where(jnp.arange(probes) == 0, jnp.int32(0), count)
+    return Cells(jnp.tile(own, (queries, 1)), jnp.tile(own, (references, 1)), count)
 
 
-@stage()
+@stage(work="light")
 def _start(references: jax.Array, asking: jax.Array, listed: jax.Array, longest: int) -> Any:
     """The first centres and their mask; the rows that move them, and those that need a cell."""
     total, numbers = listed.sum(), jnp.arange(len(listed))
@@ -158,20 +159,20 @@ def search(
     return when(again, lambda: run((found, spare), blurred, True)[0], lambda: found)
 
 
-@stage()
+@stage(work="light")
 def _any(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
     """And an array like the mask, to be used up."""
     return mask.any(), ~mask
 
 
-@stage("count")
+@stage("count", work="light")
 def _blank(queries: jax.Array, references: int, count: int) -> tuple[Neighbors, jax.Array]:
     shape = len(queries), count
     none = jnp.full(shape, references, jnp.int32), jnp.full(shape, jnp.inf, queries.dtype)
     return Neighbors(*none), jnp.zeros(len(queries), bool)
 
 
-@stage("count", "longest", "exact")
+@stage("count", "longest", "exact", work="heavy")
 def _block(
     number: jax.Array,
     lists: Lists,
@@ -223,23 +224,21 @@ def _roughly(
     queries = queries - origin
 
     def measure(rows: jax.Array) -> jax.Array:
-        return by_products(references[rows] - origin, queries)[0].astype(jnp.float32)
+        return by_products(references[rows] - origin, queries).astype(jnp.float32)
 
     def merge(best: Any, tile: Tile) -> Any:
-        bits = jnp.where(tile.real[:, None], tile.values, _MOST).clip(_LEAST, _MOST).view(jnp.int32)
-        packed, mix = bits & ~low | tile.positions[:, None], hashed(tile.positions[0])
-        shuffle = (jnp.arange(2 * _BUCKETS, dtype=jnp.uint32) * (mix | 1) + (mix >> 16)) % len(bits)
+        bits = jnp.where(tile.real[:, None], tile.values, _MOST).view(jnp.int32).clip(*_BITS)
         first, second = best
-        for half in jnp.split(packed[shuffle], 2):
+        for half in jnp.split(bits & ~low | tile.positions[:, None], 2):
             first, second = jnp.minimum(first, half), jnp.minimum(second, jnp.maximum(first, half))
         return first, second
 
-    empty = jnp.full((_BUCKETS, len(queries)), _MOST, jnp.float32).view(jnp.int32)
-    both = scan(measure, merge, (empty, empty), listed, stretch, 2 * _BUCKETS)
-    best = jnp.concatenate(both).view(jnp.float32)
+    empty = jnp.full((_BUCKETS, len(queries)), _BITS[1])
+    both = scan(measure, merge, (empty, empty), listed, stretch, 2 * _BUCKETS, shuffled=True)
+    first, second = (bits.view(jnp.float32) for bits in both)
 
     def following(last: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-        least = jnp.where(best > last, best, _MOST).min(axis=0)
+        least = jnp.where(first > last, first, jnp.where(second > last, second, _MOST)).min(axis=0)
         return least, least
 
     found = jax.lax.scan(following, jnp.zeros(len(queries), jnp.float32), length=count)[1].T

@@ -54,14 +54,14 @@ def frame_of(table: Table, valid: jax.Array) -> tuple[Table, Frame]:
     return table, _frame(table.take(rows))
 
 
-@stage("room")
+@stage("room", work="light")
 def _sample_of(valid: jax.Array, size: int, room: int) -> tuple[jax.Array, jax.Array]:
     """Rows spread over the first `size`. Where they are too few, they repeat."""
     rows, used = spread(valid & (jnp.arange(len(valid)) < size), room, room)
     return rows[jnp.arange(room) % used.sum().clip(1)], used
 
 
-@stage()
+@stage(work="light")
 def _frame(sample: jax.Array) -> Frame:
     sample = jnp.where(jnp.isfinite(sample), sample, 0)
     origin = jnp.sort(sample, axis=0)[_MEDIAN_OF // 2]
@@ -102,7 +102,7 @@ def points_of(kernel: Any) -> tuple[jax.Array, Any]:
     return products.points, rate
 
 
-@stage()
+@stage(work="light")
 def _rate(points: jax.Array, valid: jax.Array) -> jax.Array:
     """That of the default bandwidth."""
     shares = valid.astype(points.dtype) / safe_divisor(valid.sum())
@@ -140,10 +140,14 @@ def _of_table(table: Table, valid: jax.Array) -> tuple[jax.Array, jax.Array, Dia
         count = min(max(_SAMPLE_ENTRIES // table.width, _SAMPLE_ROWS[0]), _SAMPLE_ROWS[1])
         rows, used = _sample_of(valid, table.own_size, min(count, len(valid)))
         basis = _basis(table.take(rows), used, frame)
-    shape = len(valid), table.width if basis is None else basis.shape[1]
-    blank = jnp.zeros(shape, table.dtype), jnp.zeros(len(valid), bool)
+    blank = _blank(len(valid), table.width if basis is None else basis.shape[1], table.dtype)
     points, faulty = table.map_rows(_project, blank, valid, frame, basis)
     return _on_every_device(points), frame.unit, check_rows(faulty, valid, table.dtype)
+
+
+@stage("size", "width", "dtype", work="light")
+def _blank(size: int, width: int, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    return jnp.zeros((size, width), dtype), jnp.zeros(size, bool)
 
 
 @stage()

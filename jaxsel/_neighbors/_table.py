@@ -155,6 +155,6 @@ def is_faulty(block: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(block), 0, jnp.ones((), block.dtype)).max(axis=1) > 0
 
 
-@stage("dtype")
+@stage("dtype", work="light")
 def check_rows(faulty: jax.Array, valid: jax.Array, dtype: np.dtype) -> Diagnosis:
     return check_finite(faulty & valid, dtype)

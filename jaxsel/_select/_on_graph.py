@@ -1,6 +1,7 @@
 """`select` on a sparse graph, for large pools and large k."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,6 @@ from .._constraints import Constraints
 from .._core.compilation import stage
 from .._core.inputs import Importance, Switch
 from .._core.numerics import in_blocks, safe_divisor, unit_rows
-from .._core.operators import Stored, standardized
 from .._graph import (
     ROUGH,
     SEQUENTIAL,
@@ -20,18 +20,17 @@ from .._graph import (
     at_least_typical,
     cover,
     cover_given,
+    merge_copies,
     neighborhoods,
     swap,
     with_gains,
 )
-from .._neighbors import Neighbors, bind_points, by_products, points_of, repeat, spread, when
-from .._optim import eigenpairs
+from .._neighbors import bind_points, points_of, side_by_side, when
 from ..extend import Operator, Picks, Pool
 from . import _constants as C
-from ._diffusion import averaged, half_whitened, links
+from ._diffusion import diffused_on_graph
 
 _LEAST_WORTH = 1e-6  # of an edge, since 0 means that there is none
-_NULL = 1e-3  # a singular value below this share of the largest may be rounding
 
 
 @staged(bind_points, importance=Importance(), constraints=Constraints())
@@ -40,11 +39,11 @@ def select_on_graph(
 ) -> Picks:
     """Greedy coverage, and then swaps if the picks are few."""
     points, rate = points_of(kernel)
-    graph = neighborhoods(points, pool, importance, key)
-    start, *neighbors = _start_diffusion(points, pool, graph.local, graph.copies)
-    graph = graph._replace(local=None)  # type: ignore[arg-type]
-    clusters = repeat(_diffuse, lambda x: x.steps, start, *neighbors, title="Clusters").signals
-    del start, neighbors
+    merged = merge_copies(points, pool, importance)
+    graph, clusters = side_by_side(
+        partial(neighborhoods, key=key), diffused_on_graph, points, pool, merged
+    )
+    del merged
     edges = _agreement(graph, clusters, rate)
     del clusters
     greedy = cover(edges, pool, graph.priority, k, ROUGH)
@@ -99,49 +98,3 @@ def _agreement(graph: Neighborhoods, signals: jax.Array, rate: jax.Array | None)
         lost = jnp.expm1(-steepness * lost) / jnp.expm1(-steepness)
     worth = 1 - lost + C.CLUSTER_WORTH * alike + _LEAST_WORTH
     return Edges(candidates, jnp.where(inside, graph.weights[:, None] * worth, 0))
-
-
-class _Diffusion(NamedTuple):
-    signals: jax.Array
-    steps: jax.Array
-
-
-@stage()
-def _start_diffusion(
-    points: jax.Array, pool: Pool, local: Neighbors, copies: jax.Array
-) -> tuple[_Diffusion, jax.Array, jax.Array]:
-    """The start of `diffused` on the sparse graph, and the links that it runs along."""
-    left = pool.active & ~copies
-    steps = left.sum() // (C.ROWS_PER_STEP * (pool.k + pool.labeled.sum()))
-    start = _Diffusion(_components(points, left), steps.clip(*C.STEPS_ON_GRAPH).astype(int))
-    real = left[:, None] & jnp.isfinite(local.distances)
-    return start, *links(-local.distances, local.indices, real)
-
-
-def _components(points: jax.Array, rows: jax.Array) -> jax.Array:
-    """Principal components of a Gaussian kernel, from its values at some landmarks.
-
-    It has the default bandwidth. With a narrow one, most rows would see no landmark.
-    """
-    landmarks, used = spread(rows, C.LANDMARKS, min(C.LANDMARKS, len(rows)))
-    landmarks, shares = points[landmarks], used.astype(points.dtype) / safe_divisor(used.sum())
-    rate = 0.5 / safe_divisor(shares @ jnp.sum((landmarks - shares @ landmarks) ** 2, axis=1))
-
-    def gaussian(block: jax.Array) -> jax.Array:
-        return jnp.exp(-rate * by_products(block, landmarks)[0].clip(0))
-
-    gram = gaussian(landmarks)
-    vectors, singular = eigenpairs(standardized(Stored(gram), shares)[0])
-    vectors, singular = vectors[:, : C.COMPONENTS], singular[: C.COMPONENTS]
-    directions = jnp.where(singular > _NULL * singular[0], vectors / safe_divisor(singular), 0)
-
-    def signals(block: jax.Array) -> jax.Array:
-        coordinates = (gaussian(points[block]) - shares @ gram) @ directions
-        return half_whitened(unit_rows(coordinates), singular)
-
-    return in_blocks(signals, len(points), 8 * len(landmarks))
-
-
-@stage()
-def _diffuse(state: _Diffusion, neighbors: jax.Array, shares: jax.Array) -> _Diffusion:
-    return _Diffusion(averaged(state.signals, neighbors, shares), state.steps - 1)

@@ -11,7 +11,16 @@ from .._core.compilation import stage
 from .._core.inputs import Count, Importance
 from .._core.records import slot_per_row
 from .._core.status import check_solver
-from .._graph import ROUGH, WIDTH, Edges, Neighborhoods, at_least_typical, cover, neighborhoods
+from .._graph import (
+    ROUGH,
+    WIDTH,
+    Edges,
+    Neighborhoods,
+    at_least_typical,
+    cover,
+    merge_copies,
+    neighborhoods,
+)
 from .._neighbors import bind_features, move_centers, nearest, points_of, repeat
 from ..extend import Operator, Picks, Pool, Real, record
 
@@ -90,7 +99,7 @@ def kmeans_in_cells(
 ) -> Picks:
     """It starts from a greedy cover of the graph, and each cluster gives its most central row."""
     points, active, used = points_of(kernel)[0], pool.active, jnp.arange(k) < pool.k
-    graph = neighborhoods(points, pool, importance, key)
+    graph = neighborhoods(points, pool, merge_copies(points, pool, importance), key)
     seeds = cover(_savings(graph), pool, graph.priority, k, ROUGH)
     del graph
     weights = active.astype(points.dtype) * (1 if importance is None else importance)

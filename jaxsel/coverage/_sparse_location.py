@@ -21,6 +21,7 @@ from .._graph import (
     at_least_typical,
     cover,
     cover_given,
+    merge_copies,
     neighborhoods,
     random_priority,
     with_gains,
@@ -51,7 +52,7 @@ def on_nearest(
 ) -> Picks:
     """For a Gaussian or a cosine kernel, whose similarities fall with distance."""
     points, rate = points_of(kernel)
-    graph = neighborhoods(points, pool, importance, key)._replace(local=None)  # type: ignore[arg-type]
+    graph = neighborhoods(points, pool, merge_copies(points, pool, importance), key)
     picks = cover(_beyond_reach(graph, rate), pool, graph.priority, k, FINE)
     on_merit = graph.on_merit
     del graph

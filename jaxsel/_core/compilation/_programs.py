@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
@@ -14,7 +13,7 @@ from ._blas import SMALL_PROBLEM, call_on_one_thread
 from ._maps import MapGuard
 from ._memory import memory_limit
 from ._meshes import with_auto_axes, with_unchecked_axes
-from ._xla import longest_axis, quick_options
+from ._xla import Work, longest_axis, quick_options
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -77,22 +76,23 @@ def compiled(
 
 
 def stage(
-    *static_argnames: str, donates: bool = False
+    *static_argnames: str, work: Work = "medium", donates: bool = False
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`compiled`, for one stage of a staged method. An eager call always compiles it quickly.
 
-    A method has dozens of stages, and the options halve the wait for a first call. They can also
-    double the time of long loops over entries, so a stage that is mostly those is `compiled`.
+    A method has dozens of stages, and compiling them is most of the wait for a first call.
 
     Args:
         static_argnames: As for `jax.jit`.
+        work: "light" for sorts and bookkeeping, which compile in a third of the time and lose
+            little by it. "heavy" for the step of a long loop, which repays better code.
         donates: Whether the first argument is used up.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
-            flags = tuple((quick_options(args, kwargs, longest=math.inf) or {}).items())
+            flags = tuple((quick_options(args, kwargs, work=work) or {}).items())
             jitted = _jit(function, static_argnames, True, flags, memory_limit(), donates)
             return jitted(*args, **kwargs)
 

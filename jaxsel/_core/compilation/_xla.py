@@ -1,7 +1,7 @@
 """Workarounds for XLA. Unless it says otherwise, each is needed by JAX 0.10 to 0.12."""
 
 import os
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,23 +14,35 @@ T = TypeVar("T")
 _EXACT_IN_FLOAT32 = 2**24
 # Up to this length of any axis, a call runs in less time than it takes to compile.
 _LONGEST_QUICK_AXIS = 4096
-# One object file for the program, and LLVM's cheaper passes.
-_QUICK: dict[str, Any] = {
-    "xla_cpu_parallel_codegen_split_count": 1,
-    "xla_backend_optimization_level": 1,
+_HEAVY_AXIS = 2**19  # from which every stage repays good code
+
+Work = Literal["light", "medium", "heavy"]
+_ONE_FILE = {"xla_cpu_parallel_codegen_split_count": 1}
+_LEVEL = "xla_backend_optimization_level"
+# The code generator that JAX 0.11 removed takes two thirds of the time, and vectorises fewer loops.
+_OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_OPTIONS: dict[Work, dict[str, Any]] = {
+    "light": _ONE_FILE | _OLDER | {_LEVEL: 0},
+    "medium": _ONE_FILE | _OLDER | {_LEVEL: 1},
+    "heavy": _ONE_FILE | {_LEVEL: 1},
 }
-if jax.__version_info__ < (0, 11):
-    _QUICK["xla_cpu_use_fusion_emitters"] = False  # the older code generator, since removed
-# An option that the caller has set for the whole process stands.
-_QUICK = {name: value for name, value in _QUICK.items() if name not in os.getenv("XLA_FLAGS", "")}
+_SET_BY_CALLER = os.getenv("XLA_FLAGS", "")  # for the whole process, which stands
 
 
-def quick_options(*arguments: Any, longest: float = _LONGEST_QUICK_AXIS) -> dict[str, Any] | None:
-    """Options that shorten compilation on CPU. JAX takes them only for an outermost `jit`."""
+def quick_options(*arguments: Any, work: Work | None = None) -> dict[str, Any] | None:
+    """Options that shorten compilation on CPU. JAX takes them only for an outermost `jit`.
+
+    A whole method, whose `work` is not stated, gets them only for small arrays.
+    """
     leaves = jax.tree.leaves(arguments)
-    if longest_axis(leaves) > longest or jax.default_backend() != "cpu":
+    longest = longest_axis(leaves)
+    if longest <= _LONGEST_QUICK_AXIS and work != "light":
+        work = "medium"
+    elif longest >= _HEAVY_AXIS and work is not None:
+        work = "heavy"
+    if work is None or jax.default_backend() != "cpu" or is_traced(leaves) or is_staged():
         return None
-    return None if is_traced(leaves) or is_staged() else _QUICK
+    return {name: value for name, value in _OPTIONS[work].items() if name not in _SET_BY_CALLER}
 
 
 def longest_axis(leaves: list[Any]) -> int:
