@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= data
+# Compiling every module of every package would be most of an install's time.
+PIP := python -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 NEWEST := build/newest
 # The newest JAX needs a newer Python than the oldest that jaxsel supports.
 NEWEST_PYTHON ?= 3.13
 
 .PHONY: install demo test newest lint notebooks quick docs speed accuracy scale clean
 
-install: $(addprefix $(VENV)/.has-,test lint docs notebooks)
+install: | $(BIN)/python
+	$(BIN)/$(PIP) --editable ".[test,lint,docs,notebooks]"
+	touch $(addprefix $(VENV)/.has-,test lint docs notebooks)
 
 demo: $(VENV)/.has-sklearn
 	$(BIN)/python -m jaxsel
@@ -23,7 +28,7 @@ test: $(VENV)/.has-test
 		-k "test_resolution or test_result"
 
 newest: $(NEWEST)/bin/python
-	$< -m pip install --quiet --upgrade jax pandas pytest scikit-learn --editable .
+	$(NEWEST)/bin/$(PIP) --upgrade jax pandas pytest scikit-learn --editable .
 	$< -m pytest -q -p no:cacheprovider README.md docs/large_pools.md jaxsel/_duplicates jaxsel/dpp jaxsel/design/_dcted.py \
 		jaxsel/matching/_rpe.py jaxsel/_survey
 
@@ -65,5 +70,5 @@ $(NEWEST)/bin/python:
 
 # One stamp for each extra, so that a target installs only what it needs.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/$(PIP) --editable ".[$*]"
 	touch $@

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ._calls import Method, compute_with
-from ._core.compilation import compiled, stage
+from ._core.compilation import stage
 from ._core.inputs import Pool, Subset, as_indices
 from ._core.operators import FEW_FEATURES, Operator, pairwise_distances
 from ._core.records import per_pick, per_row, record, row_per_row, static
@@ -134,7 +134,7 @@ def _start(valid: jax.Array, slots: int, dtype: Any) -> _Assignment:
     return _Assignment(squares, owners, jnp.zeros(slots, dtype), jnp.int32(0))
 
 
-@compiled()
+@stage(work="heavy")
 def _add_picks(state: _Assignment, measure: Any, filled: jax.Array) -> _Assignment:
     size, slots = len(state.squares), len(filled)
     width = min(max(_TILE_ENTRIES // size, _FEWEST_PICKS), slots)

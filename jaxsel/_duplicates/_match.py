@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.compilation import compiled, peak_along, stage
+from .._core.compilation import peak_along, stage
 from .._core.status import warn
 from .._neighbors import Tile, fill_rows, known, scan
 from ._rows import Part, UnitRows, part_length
@@ -117,7 +117,7 @@ def match(
     return fill_rows(step, tiles, blank, *arguments, title="Comparing" if tiles > TILE else None)
 
 
-@compiled("first")
+@stage("first", work="heavy")
 def _match_tile(
     number: jax.Array,
     start: jax.Array,

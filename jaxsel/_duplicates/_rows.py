@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled, stage
+from .._core.compilation import stage
 from .._core.inputs import Features, is_bcoo
 from .._core.numerics import safe_divisor
 from .._core.operators import Bound, bind_compiled, clean, map_entries, row_peaks, row_sums
@@ -106,7 +106,7 @@ class DenseRows:
         return self if best == len(widths) else DenseRows(self.table, axes[:, : widths[best] - 1])
 
 
-@compiled()
+@stage(work="heavy")
 def _load_dense(block: jax.Array, rows: jax.Array, size: int, axes: jax.Array | None) -> Part:
     block = jnp.where(jnp.isfinite(block) & (rows < size)[:, None], block, 0)
     peaks = row_peaks(block)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled, stage
+from .._core.compilation import stage
 from .._neighbors import Tile, known, members_of, repeat
 from ._match import (
     NONE,
@@ -74,7 +74,7 @@ def _waiting(found: Match, limits: jax.Array) -> jax.Array:
     return jnp.where(found.rows < NONE, -1, limits)
 
 
-@compiled()
+@stage(work="heavy")
 def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> _Progress:
     """Settle the next batch, given its matches among the rows kept before it."""
     turns = jnp.arange(BATCH, dtype=jnp.int32)

@@ -35,10 +35,9 @@ def quick_options(*arguments: Any, work: Work | None = None) -> dict[str, Any] |
     A whole method, whose `work` is not stated, gets them only for small arrays.
     """
     leaves = jax.tree.leaves(arguments)
-    longest = longest_axis(leaves)
-    if longest <= _LONGEST_QUICK_AXIS and work != "light":
+    if work is None and longest_axis(leaves) <= _LONGEST_QUICK_AXIS:
         work = "medium"
-    elif longest >= _HEAVY_AXIS and work is not None:
+    elif work is not None and longest_axis(leaves) >= _HEAVY_AXIS:
         work = "heavy"
     if work is None or jax.default_backend() != "cpu" or is_traced(leaves) or is_staged():
         return None
