@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -110,14 +109,14 @@ def _threads() -> Iterator[Callable[..., Future[Any]]]:
     """A way to start calls on other threads. Those that still wait at the end are dropped."""
     wide, device = jax.enable_x64.value, jax.default_device.value
 
-    def run(function: Callable[..., T], *arguments: Any) -> T:
+    def run(function: Callable[..., Any], *arguments: Any) -> Any:
         # A thread inherits no setting.
         with jax.enable_x64(wide), jax.default_device(device), jax.transfer_guard("allow"):
             return jax.block_until_ready(function(*arguments))
 
     threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
     try:
-        yield partial(threads.submit, run)
+        yield lambda *call: threads.submit(run, *call)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
 

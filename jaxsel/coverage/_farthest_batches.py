@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from .._calls import staged
-from .._core.compilation import compiled, entry, largest
+from .._core.compilation import entry, largest, stage
 from .._neighbors import repeat
 from .._optim import GreedyInfo, check_gains
 from ..extend import Operator, Picks, Pool
@@ -33,12 +33,12 @@ def in_batches(kernel: Operator, pool: Pool, k: int) -> Picks:
     return _as_picks(end.picks, end.gains)
 
 
-@compiled()
+@stage(work="light")
 def _as_picks(picks: jax.Array, gains: jax.Array) -> Picks:
     return Picks(picks, GreedyInfo(gains), check_gains(gains), informative=gains > 0)
 
 
-@compiled("slots")
+@stage("slots")
 def _start(kernel: Operator, pool: Pool, slots: int) -> tuple[_Traversal, jax.Array]:
     """With nothing labelled, the first pick is made. Also returns the rows chosen so far."""
     squares, cold = from_mean(kernel, pool), ~pool.labeled.any()
@@ -53,7 +53,7 @@ def _start(kernel: Operator, pool: Pool, slots: int) -> tuple[_Traversal, jax.Ar
     ), chosen
 
 
-@compiled()
+@stage(work="heavy")
 def _absorb(state: tuple[jax.Array, jax.Array], kernel: Operator) -> tuple[jax.Array, jax.Array]:
     nearest, left = state
     rows = largest(left.astype(jnp.float32), min(_BATCH, len(left)))
@@ -61,7 +61,7 @@ def _absorb(state: tuple[jax.Array, jax.Array], kernel: Operator) -> tuple[jax.A
     return jnp.minimum(nearest, distances.min(axis=1)), left.at[rows].set(False)
 
 
-@compiled()
+@stage(work="heavy")
 def _round(state: _Traversal, kernel: Operator) -> _Traversal:
     """Choose among the farthest rows, for as long as no other row could be farther."""
     size, scores = len(state.nearest), jnp.where(state.available, state.nearest, -1)

@@ -81,9 +81,8 @@ def test_heavy_rows_are_picked(selector):
 @BOTH
 def test_every_topic_of_a_sparse_corpus_is_found(selector):
     words, topic = topics(SIZE, 600)
-    for key in jax.random.split(jax.random.key(0), 4):
+    for key in None, *jax.random.split(jax.random.key(0), 4):
         assert len(set(topic[picks_of(selector, words, 600, key=key)])) == 600
-    assert len(set(topic[picks_of(selector, words, 600)])) == 600
 
 
 def test_the_container_changes_no_pick(tmp_path):
