@@ -24,6 +24,7 @@ from ._neighbors import (
     by_products,
     fold_blocks,
     frame_of,
+    members_of,
     repeat,
     scan,
     when,
@@ -33,6 +34,7 @@ from .kernels import Linear
 _ROWS_AT_ONCE = 1024  # of a table
 _TILE_ENTRIES, _FEWEST_PICKS = 2**17, 16  # whose distances come from one product
 _STAGE_ENTRIES = 2**28  # distances between two chances to stop
+_FEW = 16  # once there are many picks, a tile brings fewer than one row in so many nearer
 _RESOLVED = 2.0**-12  # of ‖x‖², above which a squared distance by products has three digits
 
 
@@ -142,16 +144,30 @@ def _add_picks(state: _Assignment, measure: Any, filled: jax.Array) -> _Assignme
 
     def add_tile(state: _Assignment, tile: Tile) -> _Assignment:
         offered = jnp.where(filled[tile.rows, None], tile.values, jnp.inf)
-        # A running minimum. On CPU, `cummin` takes several times as long.
-        squares, so_far = jax.lax.scan(lambda x, y: (jnp.minimum(x, y),) * 2, state[0], offered)
-        first = jnp.where(so_far > squares, 1.0, 0.0).sum(axis=0).astype(jnp.int32)
-        owners = jnp.where(squares < state.squares, tile.rows[first], state.owners)
-        totals = state.totals.at[tile.rows].set(jnp.sqrt(so_far).sum(axis=1))
-        return _Assignment(squares, owners, totals, stop)
+        squares = jnp.minimum(state.squares, offered.min(axis=0))
+        nearer = squares < state.squares
+
+        def follow(rows: Any) -> _Assignment:
+            """Some rows through the tile's picks in turn. They include all that come nearer."""
+            so_far = _running_minimum(state.squares[rows], offered[:, rows])
+            first = jnp.where(so_far > squares[rows], 1.0, 0.0).sum(axis=0).astype(jnp.int32)
+            owners = jnp.where(nearer[rows], tile.rows[first], state.owners[rows])
+            totals = jnp.sqrt(so_far).sum(axis=1) + jnp.sqrt(squares).at[rows].set(0).sum()
+            totals = state.totals.at[tile.rows].set(totals)
+            return _Assignment(squares, state.owners.at[rows].set(owners), totals, stop)
+
+        few = -(-size // _FEW)
+        some, every = members_of(nearer)[:few], slice(None)
+        return jax.lax.cond(nearer.sum() <= few, lambda: follow(some), lambda: follow(every))
 
     return scan(
         measure, add_tile, state, jnp.arange(slots, dtype=jnp.int32), (state.done, stop), width
     )
+
+
+def _running_minimum(start: jax.Array, rows: jax.Array) -> jax.Array:
+    """On CPU, `cummin` takes several times as long."""
+    return jax.lax.scan(lambda x, y: (jnp.minimum(x, y),) * 2, start, rows)[1]
 
 
 def _of_kernel(kernel: Operator, pool: Pool, *, picks: jax.Array) -> tuple[Explanation, Diagnosis]:

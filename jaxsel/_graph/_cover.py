@@ -18,6 +18,7 @@ from ._candidates import random_priority
 from ._edges import Edges
 
 _ACCEPTED_ON_A_BUDGET = 0.2
+_LAST_SHARE = 1 / 16  # of the picks, made at once, since halving them would double the rounds
 _FEW = 8  # times fewer than there is room for
 _RESOLVED = 2**10  # a gain this many times below a round's best has too few digits, and waits
 
@@ -142,13 +143,13 @@ def _round(
 
     accepted = tried & _keep_their_gain(gains[batch], kept, tolerance)
     # Candidates that gain nothing wait until all do, and then fill the slots at once.
-    wanted = state.wanted
-    most = jnp.where(gains[batch[0]] > 0, jnp.ceil(tolerance.accepted * wanted), wanted)
+    wanted, made = state.wanted, jnp.sum(state.picks < size)
+    at_once = (gains[batch[0]] == 0) | (wanted <= _LAST_SHARE * (wanted + made))
+    most = jnp.where(at_once, wanted, jnp.ceil(tolerance.accepted * wanted))
     accepted &= jnp.cumsum(accepted) <= most
     if pool is not None:
         accepted = pool.limits.accepts(*so_far, batch, accepted)
         wanted *= allowed.any()
-    made = jnp.sum(state.picks < size)
     places = jnp.where(accepted, made + jnp.cumsum(accepted) - 1, slots)
     chosen = jnp.zeros(size, bool).at[batch].set(accepted)
     return _Cover(

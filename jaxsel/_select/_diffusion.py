@@ -55,11 +55,11 @@ class _Diffusion(NamedTuple):
 
 
 def diffused_on_graph(points: jax.Array, pool: Pool, merged: Merged) -> jax.Array:
-    """`diffused`, along known neighbours, for as far as a pick serves. Lengths are not one."""
+    """`diffused`, along known neighbours, for as far as a pick serves."""
     steps, *landmarks = _landmarks(points, pool, merged.left)
     start = _Diffusion(_components(points, *landmarks), steps)
     links = _links_of(merged.local, merged.left)
-    return repeat(_diffuse, lambda x: x.steps, start, *links, title=None).signals
+    return _directions(repeat(_diffuse, lambda x: x.steps, start, *links, title=None).signals)
 
 
 @stage(work="light")
@@ -105,9 +105,14 @@ def _links_of(local: Neighbors, left: jax.Array) -> tuple[jax.Array, jax.Array]:
     return _links(-local.distances, local.indices, left[:, None] & jnp.isfinite(local.distances))
 
 
-@stage()
+@stage(donates=True)
 def _diffuse(state: _Diffusion, neighbors: jax.Array, shares: jax.Array) -> _Diffusion:
     return _Diffusion(_averaged(state.signals, neighbors, shares), state.steps - 1)
+
+
+@stage(donates=True)
+def _directions(signals: jax.Array) -> jax.Array:
+    return unit_rows(signals)
 
 
 def _half_whitened(components: jax.Array, singular: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ from .._calls import staged
 from .._constraints import Constraints
 from .._core.compilation import stage
 from .._core.inputs import Importance, Switch
-from .._core.numerics import in_blocks, safe_divisor, unit_rows
+from .._core.numerics import in_blocks, safe_divisor
 from .._graph import (
     ROUGH,
     SEQUENTIAL,
@@ -78,11 +78,11 @@ def _rescaled(edges: Edges) -> Edges:
 
 
 @stage()
-def _agreement(graph: Neighborhoods, signals: jax.Array, rate: jax.Array | None) -> Edges:
+def _agreement(graph: Neighborhoods, clusters: jax.Array, rate: jax.Array | None) -> Edges:
     """What each candidate is worth to a row, beyond the least of those in its reach."""
     candidates, distances = graph.serving
     reach = at_least_typical(graph.reach, graph.weights, C.LEAST_REACH)[:, None]
-    inside, clusters = distances <= reach, unit_rows(signals)
+    inside = distances <= reach
 
     def cosines(rows: jax.Array) -> jax.Array:
         others = clusters.at[candidates[rows]].get(mode="clip", wrap_negative_indices=False)

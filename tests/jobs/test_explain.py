@@ -39,3 +39,15 @@ def test_a_selection_sparse_rows_and_copies():
     ]:
         with pytest.raises(SelectionError, match=message):
             jaxsel.explain(data, picks, **keywords)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_late_picks_that_bring_few_rows_nearer(rng, sparse):
+    points = rng.normal(size=(4000, 12)).astype(np.float32)
+    points[3000:] = points[rng.integers(2900, size=1000)]  # a late copy must not take a row over
+    picks = np.append(np.arange(2900), np.arange(3000, 3200))
+    found = jaxsel.explain(scipy.sparse.csr_array(points) if sparse else points, picks)
+    distances, others = cdist(points, points[picks]), np.setdiff1d(np.arange(4000), picks)
+    np.testing.assert_array_equal(found.nearest[others], picks[distances.argmin(axis=1)][others])
+    curve = np.minimum.accumulate(distances, axis=1).mean(axis=0)
+    np.testing.assert_allclose(found.curve, curve, rtol=1e-3)
