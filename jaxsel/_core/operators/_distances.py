@@ -39,7 +39,8 @@ def pairwise_distances(points: jax.Array, others: jax.Array) -> jax.Array:
     size, width = points.shape
     if points.size <= _MOST_COPIED or shard_size(size) < size:  # a block would cross devices
         return _by_products(points, others)
-    return in_blocks(lambda rows: _by_products(points[rows], others), size, width + len(others))
+    # Small blocks stay in the cache, and few of them hold a pair that must be computed again.
+    return in_blocks(lambda rows: _by_products(points[rows], others), size, 8 * width + len(others))
 
 
 def distance_matrix(points: jax.Array) -> jax.Array:
@@ -61,7 +62,7 @@ def _by_differences(points: jax.Array, others: jax.Array) -> jax.Array:
 def _expanded(points: jax.Array, others: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The squared distances by products, and ‖x‖² + ‖y‖²."""
     squares = jnp.sum(points**2, axis=1)[:, None] + jnp.sum(others**2, axis=1)
-    return squares - 2 * points @ others.T, squares
+    return squares - points @ (2 * others).T, squares
 
 
 @jax.custom_jvp
