@@ -157,8 +157,11 @@ def _add_picks(state: _Assignment, measure: Any, filled: jax.Array) -> _Assignme
             return _Assignment(squares, state.owners.at[rows].set(owners), totals, stop)
 
         few = -(-size // _FEW)
-        some, every = members_of(nearer)[:few], slice(None)
-        return jax.lax.cond(nearer.sum() <= few, lambda: follow(some), lambda: follow(every))
+        return jax.lax.cond(
+            nearer.sum() <= few,
+            lambda: follow(members_of(nearer)[:few]),
+            lambda: follow(slice(None)),
+        )
 
     return scan(
         measure, add_tile, state, jnp.arange(slots, dtype=jnp.int32), (state.done, stop), width

@@ -19,7 +19,6 @@ from ._edges import Edges
 
 _ACCEPTED_ON_A_BUDGET = 0.2
 _LAST_SHARE = 1 / 16  # of the picks, made at once, since halving them would double the rounds
-_FEW = 8  # times fewer than there is room for
 _RESOLVED = 2**10  # a gain this many times below a round's best has too few digits, and waits
 
 
@@ -130,7 +129,8 @@ def _round(
     shuffled = gains * (1 + tolerance.loss * priority) / divisor
     scores = jnp.where(allowed, jnp.where(gains > 0, shuffled, priority - 2), -jnp.inf)
     room = min(math.ceil(tolerance.batch * slots), size)
-    batch, tried = _batch(scores, tolerance.batch * state.wanted, room)
+    scores, batch = top_along_rows(scores, room)
+    tried = (jnp.arange(room) < tolerance.batch * state.wanted) & (scores > -jnp.inf)
 
     # Each client goes to the best of the batch that has anything to offer it.
     ranks = jnp.full(size, room, priority.dtype)
@@ -159,19 +159,6 @@ def _round(
         state.gains.at[places].set(unit * gains[batch], mode="drop"),
         wanted - accepted.sum(dtype=jnp.int32),
     )
-
-
-def _batch(scores: jax.Array, count: jax.Array, room: int) -> tuple[jax.Array, jax.Array]:
-    """`room` different candidates, and a mask of the first `count`, which have the best scores."""
-
-    def best(length: int) -> tuple[jax.Array, jax.Array]:
-        peaks, rows = top_along_rows(scores, length)
-        tried, spare = (jnp.arange(length) < count) & (peaks > -jnp.inf), (0, room - length)
-        return jnp.pad(rows, spare, constant_values=len(scores)), jnp.pad(tried, spare)
-
-    # Half of the rounds want few, and a long top k would be a third of their time.
-    few = -(-room // _FEW)
-    return jax.lax.cond(count <= few, partial(best, few), partial(best, room))
 
 
 def _keep_their_gain(gains: jax.Array, kept: jax.Array, tolerance: Tolerance) -> jax.Array:

@@ -33,6 +33,7 @@ class Edges(NamedTuple):
 
     def read(self, per_candidate: jax.Array, wanted: Any = True) -> jax.Array:
         """Each `wanted` edge's entry of an array, and any entry for the others."""
+        # Allowing for negative indices would double the time.
         return per_candidate.at[self._places(wanted)].get(mode="clip", wrap_negative_indices=False)
 
     def _places(self, wanted: Any) -> jax.Array:
