@@ -32,10 +32,10 @@ def test_a_compilation_would_be_noticed(no_compilation):
 
 
 def test_every_selector_is_under_contract():
-    exported = {getattr(jaxsel, name) for name in jaxsel.__all__}
+    others = {"deduplicate", "duplicate_groups", "estimate", "explain", "nearest", "rerank"}
+    exported = {getattr(jaxsel, name) for name in set(jaxsel.__all__) - others}
     tested = {getattr(case.selector, "func", case.selector) for case in CASES}
-    others = {jaxsel.deduplicate, jaxsel.estimate, jaxsel.explain, jaxsel.nearest, jaxsel.rerank}
-    assert tested == set(filter(inspect.isfunction, exported)) - others
+    assert tested == set(filter(inspect.isfunction, exported))
 
 
 def test_signature(case):
