@@ -27,6 +27,7 @@ from ._picks import conclude_traced, first_slots, pick, pick_compiled
 from ._request import Call, Request, is_on_host
 from ._route import Paths, Plan, Sizes, route
 from ._target import as_target, with_target_rows
+from ._units import warn_of_large_column
 from ._working_set import expand, explaining_refusals, shrink
 
 _NO_GRADIENT = (
@@ -68,6 +69,8 @@ class Selector:
             raise TypeError(f"{name}() got an unexpected keyword argument {min(unknown)!r}")
         read = as_kernel if self.method.bind is None else as_table
         source, k = read(data, self._default_kernel), as_count(k, "k", minimum=None)
+        if self.method.reads_kernel:
+            warn_of_large_column(data, source, valid)
         return _run(Plan(self.method), source, k, key, labeled, valid, keywords)
 
 
@@ -93,6 +96,7 @@ def choose(
 ) -> Selection[Any]:
     """Run a selector that has several paths, on the one that `route` gives."""
     source = (as_table if paths.graph else as_kernel)(data, paths.kernel)
+    warn_of_large_column(data, source, valid)
     k, target = as_count(k, "k", minimum=None), None if target is None else as_target(target)
     size, targets = source.size, 0 if target is None else target.shape[0]
     sizes = Sizes(size, k, bound_on_labeled(labeled, size) if paths.graph else 0, targets)

@@ -63,7 +63,7 @@ class Table:
         """Some of its own rows, on the device. Numbers past the end give the last."""
         if isinstance(self.features, jax.Array) or is_traced(rows):
             return _gather(self.features, self.kept, rows, self.dtype)
-        block = self._read(np.asarray(rows))
+        block = self.read(np.asarray(rows))
         with np.errstate(all="ignore"):
             block = block if self.offset is None else block - self.offset
             if self._is_wide or not block.dtype.isnative:
@@ -71,8 +71,8 @@ class Table:
         block = jax.device_put(block)
         return block if block.dtype == self.dtype else _cast(block, self.dtype)
 
-    def _read(self, rows: np.ndarray) -> np.ndarray:
-        """A file's pages do not stay in this process."""
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of a NumPy array, in its own type. A file's pages do not stay in this process."""
         table, rows = self.features, rows.clip(max=self.own_size - 1)
         rows = rows if self.kept is None else self.kept[rows]
         block = aligned_zeros((len(rows), self.width), table.dtype)
@@ -92,7 +92,7 @@ class Table:
         """The same table, less an offset in the columns where these rows lie far from zero."""
         if isinstance(self.features, jax.Array) or is_traced(rows) or not self._is_wide:
             return self
-        sample = self._read(np.asarray(rows)).astype(np.float64)
+        sample = self.read(np.asarray(rows)).astype(np.float64)
         with np.errstate(all="ignore"):
             middle = np.median(sample, axis=0)
             offset = np.where(np.abs(middle) > _FAR * np.ptp(sample, axis=0), middle, 0)
