@@ -22,6 +22,7 @@ from ._uniform import uniform
 from .coverage._facility_location import facility_location
 from .coverage._k_center import k_center
 from .coverage._kmeans import kmeans
+from .coverage._lcmd import lcmd
 from .design._alnr import alnr
 from .design._arss import arss
 from .design._cted import cted
@@ -78,6 +79,7 @@ __all__ = [
     "kdpp",
     "kernels",
     "kmeans",
+    "lcmd",
     "matching",
     "maximize",
     "mmd",

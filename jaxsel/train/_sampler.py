@@ -23,7 +23,7 @@ Checked = TypeVar("Checked", bound=_Diagnosed)
 
 @record
 class Sampler(abc.ABC):
-    """A law over batches, from `diversified`, `stratified` or `uniform`. A pytree.
+    """A law over batches, from `diversified`, `stratified`, `weighted` or `uniform`. A pytree.
 
     Attributes:
         k: The size of a batch.
@@ -73,8 +73,8 @@ def as_sampler(process: Any) -> Sampler:
         )
     if not isinstance(process, Sampler):
         raise SelectionError(
-            "Expected the result of dpp.prepare, train.diversified, train.stratified or "
-            f"train.uniform, not a {type(process).__name__}."
+            "Expected the result of dpp.prepare, train.diversified, train.stratified, "
+            f"train.weighted or train.uniform, not a {type(process).__name__}."
         )
     if process._candidates.ndim != 1:
         raise SelectionError("This is a stack of processes. Use jax.vmap, or pass one of them.")
