@@ -1,4 +1,14 @@
-"""The order of the candidates, and how likely each is to be drawn."""
+"""The order of the candidates, and how likely each is to be drawn.
+
+`_draw.py` cuts the order into k strata and draws a row from each, so neighbours should be alike.
+
+1. The features give a path through the pool, on which every row has the same rate.
+2. A classifier's probabilities give each row a confidence c that its prediction is right. The rows
+   are sorted by bands of c, and then along the path. Their rates follow √(c (1 − c) + floor), which
+   is Neyman's (1934) allocation if the floor is 0.
+3. An importance w multiplies the rates by ε + (1 − ε) w / mean(w), a defensive mixture (Hesterberg
+   1995). The rows are sorted by bands of that factor before all else.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +31,18 @@ _BANDS = 1.3  # of confidence, times √k; the strata within a band follow the f
 _FLOORS = tuple(0.04 * 1.3**step for step in range(25))
 _WORST_COST = 1.35
 
+# ε: the share of the picks that ignores `importance`. A misleading one then costs at most 1 / ε
+# times the variance. Rows too few to be sure of a pick weigh less than 1 / ε plain picks together,
+# and an interval allows for about four that were missed.
+_UNAIMED = 1 / 3
+
 
 def design(
-    anchors: Anchors, candidates: jax.Array, k: jax.Array, probabilities: jax.Array | None
+    anchors: Anchors,
+    candidates: jax.Array,
+    k: jax.Array,
+    probabilities: jax.Array | None,
+    importance: jax.Array | None,
 ) -> tuple[jax.Array, jax.Array]:
     """The rows in order, candidates first; and for each row, its chance up to a common factor."""
     homes, stratum = anchors.homes(len(candidates)), anchors.count // safe_divisor(k)
@@ -38,8 +57,21 @@ def design(
         confidence = _confidence(anchors, homes, probabilities)
         places = _in_bands(places, confidence, k)
         rates = _neyman_rates(confidence, candidates, k)
-    places = jnp.where(candidates, places, jnp.iinfo(jnp.int32).max)
-    return jnp.argsort(places, stable=True).astype(jnp.int32), rates
+    keys = [places]
+    if importance is not None:
+        factors = _aim(importance, rates)
+        rates *= factors
+        keys.append(jnp.frexp(factors / _UNAIMED)[1])  # a band for each doubling
+    keys[-1] = jnp.where(candidates, keys[-1], jnp.iinfo(jnp.int32).max)
+    return jnp.lexsort(keys).astype(jnp.int32), rates
+
+
+def _aim(importance: jax.Array, rates: jax.Array) -> jax.Array:
+    """ε + (1 − ε) w / mean(w) for each row, where the mean is weighted by the rates."""
+    importance = jnp.where(rates > 0, importance, 0)
+    importance /= safe_divisor(importance.max())
+    mean = jnp.sum(rates * importance) / safe_divisor(rates.sum())
+    return _UNAIMED + (1 - _UNAIMED) * importance / safe_divisor(mean)
 
 
 def _confidence(anchors: Anchors, homes: jax.Array, probabilities: jax.Array) -> jax.Array:

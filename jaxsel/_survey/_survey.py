@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from .._calls import Selector, staged
 from .._core.compilation import stage
-from .._core.inputs import Probabilities
+from .._core.inputs import Importance, Probabilities
 from .._core.numerics import bits_at, safe_divisor, uniforms_at
 from .._core.operators import Bound, bind_compiled
 from .._core.results import Selection
@@ -32,6 +32,7 @@ def survey(
     labeled: Any = None,
     valid: Any = None,
     probabilities: Any = None,
+    importance: Any = None,
 ) -> Selection[SurveyInfo]:
     """Draw k items to label in order to measure something, with `estimate`.
 
@@ -51,13 +52,17 @@ def survey(
         valid: A mask whose False rows are padding.
         probabilities: A classifier's predictions, shape (n, classes), to tune the sample for
             measuring that classifier. Rows on which it may be wrong are then likelier to be drawn.
+        importance: Where to spend the labels, shape (n,): a mask, or numbers that are not negative.
+            Two thirds of the picks are drawn in proportion to it, and a third as without it, so
+            every candidate keeps a chance. Estimates are still about the whole pool.
 
     >>> import jax, jaxsel
     >>> sample = jaxsel.survey([[0], [10], [1], [11]], 2, key=jax.random.key(0))
     >>> sorted(sample.rows(["low", "high", "low", "high"])), sample.info.inclusion.tolist()
     (['high', 'low'], [0.5, 0.5, 0.5, 0.5])
     """
-    return _SURVEY(data, k, key=key, labeled=labeled, valid=valid, probabilities=probabilities)
+    keywords = {"probabilities": probabilities, "importance": importance}
+    return _SURVEY(data, k, key=key, labeled=labeled, valid=valid, **keywords)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,16 +76,23 @@ def _bind(source: Any, valid: jax.Array) -> Bound:
     return bind_compiled(source, valid, True) if is_graph else bind_points(source, valid)
 
 
-@staged(_bind, probabilities=_OptionalProbabilities())
+@staged(_bind, probabilities=_OptionalProbabilities(), importance=Importance())
 def _survey(
-    kernel: Operator, pool: Pool, k: int, *, key: jax.Array, probabilities: jax.Array | None
+    kernel: Operator,
+    pool: Pool,
+    k: int,
+    *,
+    key: jax.Array,
+    probabilities: jax.Array | None,
+    importance: jax.Array | None,
 ) -> Picks:
     # Not `pool.candidates`, which leaves out empty rows: an estimate has to speak for those too.
     candidates = pool.valid & ~pool.labeled
     on_graph = isinstance(kernel, SparseSimilarities)
     points = _graph_points(kernel) if on_graph else points_of(kernel)[0]
     anchors = anchors_of(points, candidates)
-    return _sample(key, *_arrange(anchors, candidates, pool.k, probabilities), pool.k, k)
+    arranged = _arrange(anchors, candidates, pool.k, probabilities, importance)
+    return _sample(key, *arranged, pool.k, k)
 
 
 _SURVEY = Selector(_survey, Gaussian)
@@ -99,10 +111,14 @@ def _graph_points(graph: Any) -> jax.Array:
 
 @stage()
 def _arrange(
-    anchors: Anchors, candidates: jax.Array, k: jax.Array, probabilities: jax.Array | None
+    anchors: Anchors,
+    candidates: jax.Array,
+    k: jax.Array,
+    probabilities: jax.Array | None,
+    importance: jax.Array | None,
 ) -> tuple[jax.Array, Tickets, jax.Array]:
     """The rows in order, their tickets in that order, and each row's probability."""
-    order, rates = design(anchors, candidates, k, probabilities)
+    order, rates = design(anchors, candidates, k, probabilities, importance)
     tickets = allot(rates[order], k)
     chances = tickets.held.astype(rates.dtype) / tickets.per_stratum
     return order, tickets, jnp.zeros_like(rates).at[order].set(chances)

@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from fractions import Fraction
-from functools import partial
 
 import jax
 import numpy as np
@@ -34,9 +33,13 @@ NO_MODEL = np.full((N, 5), 0.2, np.float32)  # equal chances, from the same prog
 
 
 @jax.jit
-def surveys(features, probabilities, valid=EVERY_ROW):
-    one = partial(jaxsel.survey, features, K, probabilities=probabilities, valid=valid)
-    return jax.vmap(lambda key: one(key=key))(KEYS)
+def _surveys(features, **keywords):
+    return jax.vmap(lambda key: jaxsel.survey(features, K, key=key, **keywords))(KEYS)
+
+
+def surveys(features, probabilities, valid=EVERY_ROW, importance=EVERY_ROW):
+    importance = importance.astype(np.float32)
+    return _surveys(features, probabilities=probabilities, valid=valid, importance=importance)
 
 
 @jax.jit
@@ -68,6 +71,37 @@ def test_the_stated_probabilities_are_the_true_ones(rows):
     assert rows == K or inclusion.max() > 1.5 * inclusion[valid].min()
     assert_frequencies(np.bincount(picks.ravel(), minlength=N), inclusion, DRAWS)
     np.testing.assert_allclose(samples.info.weight * inclusion[samples.indices], 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "importance", [LABELS == 0, 1e30 * (LABELS == 0), np.exp(3 * FEATURES[:, 5])]
+)
+def test_two_thirds_of_the_picks_follow_the_importance(importance):
+    samples = surveys(FEATURES, NO_MODEL, importance=importance).check()
+    inclusion = np.asarray(samples.info.inclusion[0])
+    shares, free = 1 / (3 * N) + 2 / 3 * importance / importance.sum(), inclusion < 1
+    expected = shares[free] * (K - np.sum(~free)) / shares[free].sum()
+    np.testing.assert_allclose(inclusion[free], expected, rtol=1e-4)
+    assert_frequencies(np.bincount(samples.indices.ravel(), minlength=N), inclusion, DRAWS)
+
+
+def test_rows_of_no_importance_get_their_picks_in_every_survey():
+    """They are scattered over the clusters, so only sorting by importance can ensure it."""
+    ignored = np.arange(N) < 100
+    samples = surveys(FEATURES, MODEL, importance=~ignored)
+    expected = samples.info.inclusion[0, ignored].sum()
+    assert np.abs(ignored[samples.indices].sum(axis=1) - expected).max() < 1
+
+
+def test_an_importance_that_is_equal_on_the_candidates_changes_nothing():
+    labeled = np.arange(30) < 5
+    draws = [
+        jaxsel.survey(FEATURES[:30], 5, key=KEYS[0], labeled=labeled, importance=x).indices.tolist()
+        for x in (None, np.full(30, 7), labeled)
+    ]
+    assert draws[0] == draws[1] == draws[2]
+    with pytest.raises(jaxsel.SelectionError, match="importance must be finite and non-negative"):
+        jaxsel.survey(FEATURES[:30], 5, key=KEYS[0], importance=np.arange(30) - 1)
 
 
 def pivotal_law(chances):
@@ -156,7 +190,7 @@ def test_under_vmap_the_pool_is_arranged_once():
         for inner in jax.extend.core.subjaxprs(jaxpr):
             yield from sorted_shapes(inner)
 
-    shapes = set(sorted_shapes(surveys.trace(FEATURES, MODEL).jaxpr.jaxpr))
+    shapes = set(sorted_shapes(jax.make_jaxpr(lambda: surveys(FEATURES, MODEL))().jaxpr))
     assert (N,) in shapes
     assert {shape for shape in shapes if DRAWS in shape} == {(DRAWS, K)}
 
