@@ -11,7 +11,6 @@ import pytest
 
 import jaxsel
 from jaxsel import extend, kernels
-from jaxsel.coverage._lcmd import lcmd
 
 N, K = 30, 5
 # Whole numbers, so that every type holds them exactly.
@@ -138,7 +137,7 @@ CASES = [
     Case(jaxsel.mmd, GAUSSIAN, SOLVER, {**TOL, **WEIGHTS}),
     Case(jaxsel.facility_location, GAUSSIAN, {SQUARE, NESTED}, WEIGHTS),
     Case(jaxsel.k_center, EUCLIDEAN, {NESTED}),
-    Case(lcmd, EUCLIDEAN, {NESTED}),
+    Case(jaxsel.lcmd, EUCLIDEAN, {NESTED}),
     Case(jaxsel.kmeans, EUCLIDEAN, {SEEDED, NO_GRAM}, {**TOL, **WEIGHTS}),
     Case(
         jaxsel.fisher,

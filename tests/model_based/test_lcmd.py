@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from jaxsel import constraints, kernels
-from jaxsel.coverage._lcmd import lcmd
+from jaxsel import constraints, kernels, lcmd
 
 
 def by_definition(distances, k, labeled):
