@@ -15,6 +15,7 @@ from ._sgd import Fit, dm_sgd
 from ._strata import stratified, uniform
 from ._svi import dm_svi
 from ._topics import TopicModel
+from ._weighted import weighted
 
 __all__ = [
     "Fit",
@@ -29,4 +30,5 @@ __all__ = [
     "stratified",
     "unbiased_weights",
     "uniform",
+    "weighted",
 ]

@@ -23,7 +23,7 @@ def batch_at(process: Any, key: jax.Array, step: Any) -> Selection[None]:
     """The batch of one step. It depends on nothing else, so a resumed run sees the same batches.
 
     Args:
-        process: From `dpp.prepare(kernel, k)`, `diversified`, `stratified` or `uniform`.
+        process: From `dpp.prepare`, `diversified`, `stratified`, `weighted` or `uniform`.
         key: One JAX key for the whole run.
         step: A non-negative integer, which may be traced.
 
@@ -90,7 +90,7 @@ def batches(process: Any, key: jax.Array, steps: int | range) -> _Batches:
     PyTorch `DataLoader`.
 
     Args:
-        process: From `dpp.prepare(kernel, k)`, `diversified`, `stratified` or `uniform`.
+        process: From `dpp.prepare`, `diversified`, `stratified`, `weighted` or `uniform`.
         key: One JAX key for the whole run.
         steps: How many batches, or a `range` of steps, to resume a run or to give each epoch
             batches of its own.

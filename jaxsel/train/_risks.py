@@ -18,7 +18,7 @@ from ._sampler import Sampler, as_sampler, checked, reported
 def diversified_risk(process: Any, losses: Any) -> jax.Array:
     """(1/k) Σ π_i ℓ_i: the expected mean loss of a batch, which is what DM-SGD minimises.
 
-    π_i is the probability that item i is in a batch.
+    π_i is the probability that item i is in a batch, or for `weighted` its expected count there.
 
     Args:
         process: What `batch_at` takes.
@@ -67,8 +67,9 @@ def _weights(sampler: Sampler) -> tuple[jax.Array, Diagnosis]:
     diagnosis = sampler._diagnosis | require(
         ~unseen.any(),
         Status.INVALID_KERNEL,
-        "Row {0} is never drawn, since its row of the kernel is zero, so no weights are unbiased. "
-        "Leave it out with valid=, or add a constant feature or labels to the kernel.",
+        "Row {0} is never drawn, since its weight or its row of the kernel is zero, so no weights "
+        "are unbiased. Leave it out with valid=, or add a constant feature or labels to the "
+        "kernel.",
         unseen.argmax(),
     )
     weights = jnp.where(candidates, sampler.k / (candidates.sum() * safe_divisor(chances)), 0)
