@@ -12,12 +12,13 @@
 """
 
 from ._experiments import active_learning, one_shot
-from ._models import KernelRidge, NearestNeighbors
+from ._models import KernelRidge, Model, NearestNeighbors
 from ._results import Results, stack
 from ._splits import random_splits
 
 __all__ = [
     "KernelRidge",
+    "Model",
     "NearestNeighbors",
     "Results",
     "active_learning",

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,11 +12,12 @@ import numpy as np
 
 from .._core.inputs import asks_for, parameters_of
 from .._core.results import Selection
-from .._core.status import SelectionError, Status, warn
+from .._core.status import SelectionError, Status
 from .._core.tracing import is_traced
 from ..kernels import Gaussian
 from ..model_based import query_by_committee
 from ._chunks import Untraceable
+from ._failures import Failures, usable
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,12 @@ class BoundSelector:
     selector: Callable[..., Any]
     data: Any = None
     keywords: dict[str, Any] = field(default_factory=dict)
-    plain: bool = False  # whether it is called outside `jit`, with NumPy arrays
+    # Outside `jit`, it is called with NumPy arrays, and its errors are collected here.
+    failures: Failures | None = None
+
+    @property
+    def plain(self) -> bool:
+        return self.failures is not None
 
     @property
     def is_built_in(self) -> bool:
@@ -39,41 +46,35 @@ class BoundSelector:
         return axis in ("bandwidth", "seed", *parameters) or open_ended
 
     def on(self, pool: Any, keywords: dict[str, Any]) -> "BoundSelector":
-        keywords = dict(keywords)
-        if "bandwidth" in keywords and "bandwidth" not in parameters_of(self.selector):
-            pool = Gaussian(pool, keywords.pop("bandwidth"))
         return replace(self, data=pool, keywords=keywords)
 
-    def hints(
-        self, probabilities: Callable[[], jax.Array], committee: Callable[[], jax.Array]
-    ) -> dict[str, jax.Array]:
-        """The predictions that the selector asks for."""
-        offers = {"probabilities": probabilities, "committee": committee}
+    @property
+    def wants(self) -> dict[str, str]:
+        """Its parameters for the guide's predictions, each with what it is to be given."""
+        offers = {"probabilities": "probabilities", "committee": "committee"}
         if getattr(self.selector, "func", self.selector) is query_by_committee:
-            offers = {"probabilities": committee}
-        return {name: make() for name, make in offers.items() if asks_for(self.selector, name)}
+            offers = {"probabilities": "committee"}
+        return {name: kind for name, kind in offers.items() if asks_for(self.selector, name)}
 
     def pick(
         self, k: int, key: jax.Array, taken: jax.Array, **keywords: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """k indices outside the mask `taken`, and a status. After a failure they are empty."""
-        size = len(taken)
+        size, data = len(taken), self.data
         keywords = {
             **self.keywords,
             **(jax.tree.map(np.array, keywords) if self.plain else keywords),
         }
+        if "bandwidth" in keywords and "bandwidth" not in parameters_of(self.selector):
+            data = Gaussian(data, keywords.pop("bandwidth"))
         # A call that does not fit the signature is a mistake in the experiment, not in one cell.
-        inspect.signature(self.selector).bind(self.data, k, key=key, **keywords)
+        inspect.signature(self.selector).bind(data, k, key=key, **keywords)
 
         def select(key: jax.Array) -> Any:
-            return self.selector(self.data, k, key=key, **keywords)
+            return self.selector(data, k, key=key, **keywords)
 
-        if self.plain:
-            try:
-                picked = select(key)
-            except Exception as error:
-                warn(UserWarning(f"A selector failed: {error} ({type(error).__name__})"))
-                picked = np.full(k, size)
+        if self.failures is not None:
+            picked = self.failures.attempt(partial(select, key), np.full(k, size))
         else:
             picked = select(key) if self.is_built_in else _call_traced(select, key)
         indices = jnp.asarray(picked.indices if isinstance(picked, Selection) else picked)
@@ -93,14 +94,10 @@ def _call_traced(select: Callable[[jax.Array], Any], key: jax.Array) -> Any:
     """A caller's selector, inside a trace. Picks made outside JAX would serve all cells."""
     try:
         picked = select(key)
-    except SelectionError:
+    except (SelectionError, NameError):
         raise
     except Exception as error:  # other libraries meet a tracer with errors of all kinds
         raise Untraceable from error
     if not is_traced(picked):
         raise Untraceable
     return picked
-
-
-def usable(status: Any) -> Any:
-    return status <= Status.NOT_CONVERGED

@@ -19,6 +19,7 @@ from threadpoolctl import ThreadpoolController
 
 from .._core.compilation import SMALL_PROBLEM, longest_axis
 from .._core.status import SelectionError
+from ._programs import fingerprint, remembered
 
 Block = tuple[range, ...]  # positions along each axis
 
@@ -59,6 +60,7 @@ def run_in_blocks(
         program = _compile(cell, axes, shape, mesh, pure)
         memory = program.memory_analysis()
         needed = memory.temp_size_in_bytes + memory.argument_size_in_bytes
+        needed += memory.output_size_in_bytes // mesh.size
         if needed <= budget:
             return _run(program, axes, shape, blocks, mesh)
         if math.prod(shape) == 1:
@@ -95,7 +97,7 @@ def _compile(
 
     first = _arguments(axes, shape, [tuple(range(width) for width in shape)], mesh)
 
-    def lower(in_turn: bool) -> Any:
+    def trace(in_turn: bool) -> jax.stages.Traced:
         mapped: Callable[..., Any] = function
         for place in reversed(range(len(axes))):
             # For a single value, vmap is only slower.
@@ -109,15 +111,16 @@ def _compile(
         if mesh.size > 1:
             cut = Spec("blocks")
             spread = jax.shard_map(spread, mesh=mesh, in_specs=cut, out_specs=cut, check_vma=False)
-        return jax.jit(spread, out_shardings=NamedSharding(mesh, Spec())).lower(*first)
+        return jax.jit(spread, out_shardings=NamedSharding(mesh, Spec())).trace(*first)
 
-    lowered = lower(in_turn=False)
-    if not pure and lowered.as_text() != lower(in_turn=False).as_text():
+    traced = trace(in_turn=False)
+    if not pure and fingerprint(traced) != fingerprint(trace(in_turn=False)):
         raise Untraceable
+    lowered = remembered(traced, mesh).lower()
     # CPU devices share one pool of threads, on which batched LAPACK calls can wait for each other
     # for ever.
     if mesh.size > 1 and _BATCHED_LAPACK.search(lowered.as_text()):
-        lowered = lower(in_turn=True)
+        lowered = remembered(trace(in_turn=True), mesh).lower()
     return lowered.compile()
 
 

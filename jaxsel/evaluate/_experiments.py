@@ -10,11 +10,12 @@ from jax.sharding import Mesh
 from .._core.compilation import sends_to_device
 from .._core.inputs import as_count, as_key, as_switch
 from .._core.status import SelectionError
-from ._estimators import is_regression
+from ._arguments import as_flat_rows, as_models
 from ._grid import as_grid
-from ._models import KernelRidge, Model, NearestNeighbors
+from ._models import Compiled, KernelRidge
 from ._protocols import OneShot, Rounds
 from ._results import Results
+from ._scoring import Metric, Scoring
 from ._sweep import Sweep
 from ._task import Task
 
@@ -32,6 +33,8 @@ def one_shot(
     splits: Any = 10,
     grid: Mapping[str, Any] | None = None,
     model: Any = None,
+    metric: Metric | None = None,
+    validation: float | None = None,
     standardize: bool = False,
     key: jax.Array | None = None,
     memory_gb: float = 4,
@@ -44,7 +47,8 @@ def one_shot(
     Args:
         selectors: A function with a selector's signature, or a dict that names several. It may
             return bare indices. One that JAX cannot trace runs a cell at a time, on NumPy arrays.
-        features: Dense or sparse, with one row per item.
+        features: Dense or sparse, with one row per item. A `Model` gets them as dense floats, and
+            its rows may have any shape, such as that of an image. All else gets them flattened.
         targets: A class or a number for each row.
         budgets: How many rows to choose.
         prefixes: Whether one call for the largest budget serves them all, by its first picks.
@@ -52,8 +56,13 @@ def one_shot(
         splits: A number of random halves; the result of `random_splits`; or pairs (pool, test).
         grid: Real values for keywords. Each goes to the selectors that take it. `bandwidth` gives
             them a Gaussian kernel in place of the features, and `seed` varies their key.
-        model: `NearestNeighbors`, `KernelRidge`, a scikit-learn estimator, or a dict that names
-            several. The default is the nearest neighbour.
+        model: Your own `Model`, `NearestNeighbors`, `KernelRidge`, a scikit-learn estimator, or a
+            dict that names several. The default is the nearest neighbour.
+        metric: `metric(targets, predictions)` in place of accuracy or R², with higher better. It
+            gets NumPy arrays: each class as its position in `np.unique(targets)`, and
+            probabilities of shape (rows, classes); or real values in the targets' units.
+        validation: The share of each split's test rows to set aside, and to score separately, for
+            `Results.tuned_on_validation`.
         standardize: Whether to give each column mean 0 and variance 1 over each pool.
         key: The key from which each split's is derived. The default is a fixed one.
         memory_gb: The most that a chunk of cells may take on each device.
@@ -61,13 +70,14 @@ def one_shot(
         progress: Whether a long run shows a bar. By default, on a terminal or in a notebook.
         on_chunk: Called with the `Results` of each chunk as it finishes.
     """
-    models, regression = _as_models(model)
-    task = Task(features, targets, splits, standardize, regression)
     counts = sorted({as_count(k, "A budget", minimum=1) for k in np.ravel(budgets).tolist()})
     if not counts:
         raise SelectionError("budgets is empty.")
+    features, row_shape = as_flat_rows(features, model)
+    models, _, regression = as_models(model, None, targets, counts[-1], row_shape)
+    scoring = Scoring(Task(features, targets, splits, standardize, regression), metric, validation)
     protocol = OneShot(tuple(counts), bool(as_switch(prefixes, "prefixes")))
-    sweep = Sweep(protocol, task, models, as_grid(grid), *_as_resources(key, memory_gb, mesh))
+    sweep = Sweep(protocol, scoring, models, as_grid(grid), *_as_resources(key, memory_gb, mesh))
     return sweep.run(_as_selectors(selectors), progress, on_chunk)
 
 
@@ -80,10 +90,12 @@ def active_learning(
     batch_size: int,
     rounds: int,
     start: int | None = None,
-    guide: Model | None = None,
+    guide: Compiled | None = None,
     splits: Any = 10,
     grid: Mapping[str, Any] | None = None,
     model: Any = None,
+    metric: Metric | None = None,
+    validation: float | None = None,
     standardize: bool = False,
     key: jax.Array | None = None,
     memory_gb: float = 4,
@@ -95,30 +107,32 @@ def active_learning(
 
     A selector gets `labeled` as a mask. If it has a parameter `probabilities`, that gets the
     guide's predictions for the pool; one called `committee` gets those of five bootstrapped
-    guides, as `query_by_committee` does. The other arguments are those of `one_shot`.
+    guides, as `query_by_committee` does. If the guide has `embed`, the selector's data is the
+    pool's embedding. The other arguments are those of `one_shot`.
 
     Args:
         batch_size: The rows chosen in a round.
         rounds: How many rounds. The results' budgets count the rows chosen so far.
         start: How many random rows are labelled beforehand. The default is one of each class, or
             two rows for regression.
-        guide: The `KernelRidge` or `NearestNeighbors` that predicts for the selectors. The default
-            is `KernelRidge()`.
+        guide: The `Model`, `KernelRidge` or `NearestNeighbors` that is fitted in each round, to
+            predict for the selectors. The default is `KernelRidge()`. One that is the `model`
+            too is fitted once for both jobs.
     """
-    models, regression = _as_models(model)
-    task = Task(features, targets, splits, standardize, regression)
     k, rounds = as_count(batch_size, "batch_size", 1), as_count(rounds, "rounds", 1)
-    by_class = start is None and not regression
-    default = len(set(task.targets.tolist())) if by_class else 2
-    start = default if start is None else as_count(start, "start")
+    start = None if start is None else as_count(start, "start")
+    features, row_shape = as_flat_rows(features, model, guide)
+    labels = (start or 0) + k * rounds
+    models, guide, regression = as_models(model, guide, targets, labels, row_shape)
     guide = KernelRidge(regression=regression) if guide is None else guide
-    if not isinstance(guide, Model) or guide.regression != regression:
-        raise SelectionError(
-            "guide runs inside the compiled loop, so it must be evaluate.KernelRidge or "
-            f"evaluate.NearestNeighbors, with regression={regression}. It is {guide!r}."
-        )
-    protocol = Rounds(tuple(range(k, k * rounds + 1, k)), start, by_class, guide)
-    sweep = Sweep(protocol, task, models, as_grid(grid), *_as_resources(key, memory_gb, mesh))
+    task = Task(features, targets, splits, standardize, regression)
+    by_class = start is None and not regression
+    if start is None:
+        start = int(task.numbers.max()) + 1 if by_class else 2
+    budgets = tuple(range(k, k * rounds + 1, k))
+    protocol = Rounds(budgets, start, by_class, guide, guide in models.values())
+    scoring = Scoring(task, metric, validation)
+    sweep = Sweep(protocol, scoring, models, as_grid(grid), *_as_resources(key, memory_gb, mesh))
     return sweep.run(_as_selectors(selectors), progress, on_chunk)
 
 
@@ -127,16 +141,6 @@ def _as_selectors(selectors: Any) -> dict[Any, Callable[..., Any]]:
     if not named or not all(map(callable, named.values())):
         raise SelectionError(f"selectors must be a function or a dict of them, not {selectors!r}.")
     return named
-
-
-def _as_models(model: Any) -> tuple[dict[Any, Any], bool]:
-    """The models by name, and whether they are for regression."""
-    model = NearestNeighbors() if model is None else model
-    named = dict(model) if isinstance(model, Mapping) else {None: model}
-    kinds = set(map(is_regression, named.values()))
-    if len(kinds) != 1:
-        raise SelectionError("Pass one or more models, all classifiers or all regressors.")
-    return named, kinds.pop()
 
 
 def _as_resources(key: Any, memory_gb: float, mesh: Any) -> tuple[jax.Array, float, Mesh | None]:

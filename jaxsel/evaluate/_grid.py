@@ -8,11 +8,11 @@ import numpy as np
 from .._core.inputs import as_count
 from .._core.status import SelectionError
 from ._bound_selector import BoundSelector
-from ._results import FIXED_AXES
+from ._frames import FIXED_AXES, VALUE_COLUMNS
 
 Grid = dict[str, tuple[Any, ...]]
 
-_TAKEN = {*FIXED_AXES, "score", "status", "data", "k", "key", "labeled", "valid"}
+_TAKEN = {*FIXED_AXES, *VALUE_COLUMNS, "data", "k", "key", "labeled", "valid"}
 
 
 def as_grid(grid: Any) -> Grid:

@@ -5,23 +5,33 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from .._core.compilation import compiled
 from .._core.progress import progress_bar
 from .._core.status import SelectionError, Status, warn
-from ._bound_selector import BoundSelector, usable
+from ._bound_selector import BoundSelector
 from ._chunks import Axis, Block, Untraceable, run_in_blocks
-from ._estimators import estimator_scores
+from ._failures import Failures, usable
 from ._grid import Grid, check_use
-from ._models import Model, score
-from ._protocols import OneShot, Rounds
+from ._models import Compiled, Model
+from ._programs import compiled_once
+from ._protocols import OneShot, Outcome, Rounds, fit_key
 from ._results import Results
+from ._scoring import Scoring
 from ._task import Task, Trial
+
+
+class _Cell(NamedTuple):
+    """What a cell sends to the host, for each budget."""
+
+    chosen: Any
+    status: Any
+    predictions: dict[int, Any]  # for the test rows, of each compiled model by its position
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,7 @@ class Sweep:
     """An experiment. A selector or model given alone has the name None, and gets no axis."""
 
     protocol: OneShot | Rounds
-    task: Task
+    scoring: Scoring
     models: Mapping[Any, Any]
     grid: Grid
     key: jax.Array
@@ -43,6 +53,14 @@ class Sweep:
                 f"{self.task.pool_size}. Choose fewer, or split with a larger pool_share."
             )
 
+    @property
+    def task(self) -> Task:
+        return self.scoring.task
+
+    @property
+    def guide(self) -> Compiled | None:
+        return self.protocol.guide if isinstance(self.protocol, Rounds) else None
+
     def run(
         self,
         selectors: Mapping[Any, Callable[..., Any]],
@@ -55,21 +73,27 @@ class Sweep:
         axes |= {"split": tuple(self.task.splits), **self.grid, "budget": self.protocol.budgets}
         shape = tuple(map(len, axes.values()))
         indices = np.empty((*shape, self.protocol.most_labeled), np.int32)
-        whole = Results(axes, np.empty(shape), np.empty(shape, np.int32), indices)
+        validation = None if self.scoring.validation is None else np.empty(shape)
+        whole = Results(
+            axes, np.empty(shape), np.empty(shape, np.int32), indices, False, validation
+        )
         total = len(selectors) * math.prod(shape[2:-1])
+        failures = [Failures("A model") for _ in self.models]
         with progress_bar(progress, "Sweep", total, unit="cell") as advance:
             for row, selector in enumerate(bound.values()):
-                for block, parts in self._chunks(selector):
+                for block, cells in self._chunks(selector):
                     chunk = whole._view(range(row, row + 1), range(len(self.models)), *block)
-                    chunk.scores[:], chunk.status[:], chunk.indices[:] = parts
+                    self._fill(chunk, cells, failures)
                     advance(math.prod(map(len, block)))
                     if on_chunk is not None:
                         on_chunk(_without_nameless_axes(chunk))
-        _report_failures(whole.status)
+        for each in failures:
+            each.report()
+        self._report_statuses(whole.status)
         return _without_nameless_axes(whole)
 
-    def _chunks(self, selector: BoundSelector) -> Iterator[tuple[Block, tuple[np.ndarray, ...]]]:
-        """Blocks of splits × grid, each with its scores, statuses and indices for every model."""
+    def _chunks(self, selector: BoundSelector) -> Iterator[tuple[Block, _Cell]]:
+        """Blocks of splits × grid, each with its cells."""
         # One value stands for all of an axis that is not this selector's, and is then repeated.
         grid = {name: x if selector.takes(name) else x[:1] for name, x in self.grid.items()}
         splits = list(self.task.splits)
@@ -77,85 +101,105 @@ class Sweep:
         axes = [Axis(len(splits), trial), *(_axis(name, x) for name, x in grid.items())]
         try:
             guess, budget = self._bytes_per_cell(trial(0)), self.memory_gb * 1e9
-            cell = partial(self._cell, selector)
+            cell = partial(self._cell_function(selector), None)
             blocks = run_in_blocks(cell, axes, guess, budget, self.mesh, selector.is_built_in)
-        except Untraceable:
-            blocks = self._plain_blocks(replace(selector, plain=True), axes)
-        for (numbers, *cells), outcome in blocks:
-            cells = [
+        except Untraceable as refusal:
+            blocks = self._plain_blocks(selector, axes, refusal.__cause__)
+        for (numbers, *places), cells in blocks:
+            places = [
                 part if selector.takes(name) else range(len(values))
-                for part, (name, values) in zip(cells, self.grid.items(), strict=True)
+                for part, (name, values) in zip(places, self.grid.items(), strict=True)
             ]
-            yield (numbers, *cells), self._finish([splits[i] for i in numbers], *outcome)
+            yield (numbers, *places), cells
 
-    def _cell(self, selector: BoundSelector, trial: Trial, *values: Any) -> tuple[Any, ...]:
-        keywords = {n: x for n, x in zip(self.grid, values, strict=True) if selector.takes(n)}
-        key = jax.random.wrap_key_data(trial.key, impl=jax.random.key_impl(self.key))
-        key = jax.random.fold_in(key, keywords.pop("seed", 0))
-        pool = selector.data if selector.plain else trial.pool
-        chosen, status = self.protocol(selector.on(pool, keywords), trial, key)
-        inside = tuple(model for model in self.models.values() if isinstance(model, Model))
-        return chosen, status, _scores(inside, trial, chosen)
+    def _cell_function(self, selector: BoundSelector) -> Callable[..., _Cell]:
+        """A function of the pool on the host or None, a trial, and a value for each grid axis."""
+        play = self.protocol.prepare(selector)
+        predict = compiled_once(self._predictions) if selector.plain else self._predictions
+
+        def cell(pool: Any, trial: Trial, *values: Any) -> _Cell:
+            keywords = {n: x for n, x in zip(self.grid, values, strict=True) if selector.takes(n)}
+            key = jax.random.wrap_key_data(trial.key, impl=jax.random.key_impl(self.key))
+            key = jax.random.fold_in(key, keywords.pop("seed", 0))
+            outcome = play(selector.on(trial.pool if pool is None else pool, keywords), trial, key)
+            return _Cell(outcome.chosen, outcome.status, predict(trial, outcome, key))
+
+        return cell
+
+    def _predictions(self, trial: Trial, outcome: Outcome, key: jax.Array) -> dict[int, jax.Array]:
+        """Each compiled model's condensed predictions for the test rows, at every budget."""
+        budgets, condensed = jnp.array(self.protocol.budgets), self.scoring.condensed
+
+        def of_model(model: Compiled) -> jax.Array:
+            def at(place: jax.Array) -> jax.Array:
+                fitted = model._fitted(trial, outcome.chosen[place], fit_key(key, budgets[place]))
+                return condensed(fitted.predict(slice(trial.pool_size, None)))
+
+            if outcome.predictions is None or model != self.guide:
+                return jax.lax.map(at, jnp.arange(len(budgets)))
+            return jnp.concatenate([condensed(outcome.predictions), at(jnp.int32(-1))[None]])
+
+        models = enumerate(self.models.values())
+        return {place: of_model(model) for place, model in models if isinstance(model, Compiled)}
 
     def _plain_blocks(
-        self, selector: BoundSelector, axes: list[Axis]
-    ) -> Iterator[tuple[Block, Any]]:
-        """A cell at a time, for a selector that cannot be traced."""
+        self, selector: BoundSelector, axes: list[Axis], cause: BaseException | None
+    ) -> Iterator[tuple[Block, _Cell]]:
+        """A cell at a time, for a selector that cannot be traced, if need be for some `cause`."""
+        note = f"The selector got NumPy arrays, since with JAX's it raised {cause!r}"
+        failures = Failures("A selector", note if cause else "")
+        cell = self._cell_function(replace(selector, failures=failures))
         for place in itertools.product(*(range(axis.size) for axis in axes)):
             trial, *values = (axis.value(i) for axis, i in zip(axes, place, strict=True))
             pool = self.task.rows(list(self.task.splits)[place[0]])[0][: self.task.pool_size]
-            outcome = self._cell(replace(selector, data=pool), trial, *values)
-            widened = jax.tree.map(lambda x: np.asarray(x)[(None,) * len(axes)], outcome)
+            result = cell(pool, trial, *values)
+            widened = jax.tree.map(lambda x: np.asarray(x)[(None,) * len(axes)], result)
             yield tuple(range(i, i + 1) for i in place), widened
+        failures.report()
 
-    def _finish(
-        self, splits: list[int], chosen: np.ndarray, status: np.ndarray, inside: list[np.ndarray]
-    ) -> tuple[np.ndarray, ...]:
-        """Score what is left to scikit-learn, and turn to the caller's row numbers."""
-        task, done = self.task, iter(inside)
-        chosen = np.where(usable(status)[..., None], chosen, task.pool_size)
-        pairs = list(zip(splits, chosen, strict=True))
-        scores = np.array(
-            [
-                next(done)
-                if isinstance(model, Model)
-                else [estimator_scores(model, *task.rows(s), task.pool_size, x) for s, x in pairs]
-                for model in self.models.values()
-            ],
-            float,
-        )
-        status = np.where(usable(status) & np.isnan(scores), Status.INVALID_ARGUMENT, status)
-        indices = np.array([np.append(task.splits[s][0], task.size)[x] for s, x in pairs])
-        return np.where(usable(status), scores, np.nan), status, indices
+    def _fill(self, chunk: Results, cells: _Cell, failures: list[Failures]) -> None:
+        """Score a block's cells, and write them into its results with the caller's row numbers."""
+        task, scoring, picked = self.task, self.scoring, usable(cells.status)
+        chosen = np.where(picked[..., None], cells.chosen, task.pool_size)
+        for i, split in enumerate(chunk.axes["split"]):
+            chunk.indices[0, :, i] = np.append(task.splits[split][0], task.size)[chosen[i]]
+            for j, model in enumerate(self.models.values()):
+                if j in cells.predictions:
+                    scores = scoring.of_predictions(
+                        model, split, cells.predictions[j][i], picked[i]
+                    )
+                else:
+                    scores = scoring.of_estimator(model, split, chosen[i], failures[j])
+                unscored = picked[i] & np.isnan(scores[..., 0])
+                chunk.status[0, j, i] = np.where(unscored, Status.INVALID_ARGUMENT, cells.status[i])
+                chunk.scores[0, j, i] = scores[..., 0]
+                if chunk.validation_scores is not None:
+                    chunk.validation_scores[0, j, i] = scores[..., 1]
 
     def _bytes_per_cell(self, trial: Trial) -> float:
-        """Generous for our own selectors. If it is too low, the sweep compiles again."""
+        """Generous for our own selectors and models. If it is too low, the sweep compiles again."""
         data = sum(leaf.nbytes for leaf in jax.tree.leaves(trial))
-        scoring = len(trial.targets) * (self.protocol.most_labeled + trial.targets.shape[1])
+        scoring = len(trial.targets) * (self.protocol.most_labeled + trial.encoded.shape[1])
         return 4 * data + 24 * trial.rows.dtype.itemsize * (self.task.pool_size**2 + scoring)
+
+    def _report_statuses(self, status: np.ndarray) -> None:
+        failed = status[~usable(status)]
+        if not failed.size:
+            return
+        causes = ", ".join(Status(code).name for code in np.unique(failed))
+        message = (
+            f"{failed.size} of {status.size} scores are NaN, because of {causes}. "
+            "The results' status says which."
+        )
+        if any(isinstance(model, Model) for model in (self.guide, *self.models.values())):
+            message += " A Model's outputs must be finite, and probabilities rather than logits."
+        warn(UserWarning(message))
 
 
 def _axis(name: str, values: tuple[Any, ...]) -> Axis:
-    dtype = np.uint32 if name == "seed" else jax.numpy.result_type(float)
+    dtype = np.uint32 if name == "seed" else jnp.result_type(float)
     return Axis(len(values), np.array(values, dtype).__getitem__)
-
-
-@compiled("models")
-def _scores(models: tuple[Model, ...], trial: Trial, chosen: jax.Array) -> list[jax.Array]:
-    return [jax.lax.map(partial(score, model, trial), chosen) for model in models]
 
 
 def _without_nameless_axes(results: Results) -> Results:
     return results.at(**{name: None for name, x in results.axes.items() if x == (None,)})
-
-
-def _report_failures(status: np.ndarray) -> None:
-    failed = status[~usable(status)]
-    if failed.size:
-        causes = ", ".join(Status(code).name for code in np.unique(failed))
-        warn(
-            UserWarning(
-                f"{failed.size} of {status.size} scores are NaN, because of {causes}. "
-                "The results' status says which."
-            )
-        )

@@ -1,5 +1,6 @@
 """An experiment's data: checked once, then cut up for each split."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from .._core.inputs import (
     as_real,
     as_switch,
     is_sparse,
+    on_device,
 )
 from .._core.operators import Kernel
 from .._core.status import SelectionError
@@ -28,18 +30,30 @@ class Trial(NamedTuple):
 
     pool: Any
     rows: Features
-    targets: jax.Array  # (rows, classes), one-hot; or (rows, 1) for regression
+    targets: jax.Array  # each row's class as a position in sorted order, or its real value
+    encoded: jax.Array  # (rows, classes), one-hot; or (rows, 1), standardised, for regression
     shuffled: jax.Array  # the pool in random order
     key: jax.Array
 
+    @property
+    def pool_size(self) -> int:
+        return len(self.shuffled)
+
 
 class Task:
+    """The features, targets and splits, on the host.
+
+    Attributes:
+        targets: As the caller gave them.
+        numbers: The same for regression, and else each class's position in sorted order.
+    """
+
     def __init__(
         self, features: Any, targets: Any, splits: Any, standardize: Any, regression: bool
     ) -> None:
         self.features = _on_host(features)
-        self.size = self.features.shape[0]
-        self.targets, self._encoded = _encode(targets, self.size, regression)
+        self.size, self.regression = self.features.shape[0], regression
+        self.targets, self.numbers = _read_targets(targets, self.size, regression)
         self.splits = as_splits(splits, self.size)
         self.pool_size = len(next(iter(self.splits.values()))[0])
         self._standardize = as_switch(standardize, "standardize")
@@ -62,12 +76,24 @@ class Task:
             features = ((features - pool.mean(axis=0)) / spread).astype(features.dtype)
         return features, self.targets[order]
 
+    @cached_property
+    def scale(self) -> tuple[float, float]:
+        """The origin and the unit of the standardised targets."""
+        return float(self.numbers.mean()), float(self.numbers.std()) or 1.0
+
     def trial(self, split: int, key: jax.Array) -> Trial:
-        rows = self.rows(split)[0]
+        rows, numbers = self.rows(split)[0], self.numbers[np.concatenate(self.splits[split])]
+        if self.regression:
+            # R² depends on neither the origin nor the unit, and float32 does.
+            origin, unit = self.scale
+            encoded = ((numbers - origin) / unit)[:, None].astype(np.float32)
+        else:
+            encoded = numbers[:, None] == np.arange(self.numbers.max() + 1)
         return Trial(
             as_features(rows[: self.pool_size], self._rooms[0]),
             as_features(rows, self._rooms[1]),
-            jnp.asarray(self._encoded[np.concatenate(self.splits[split])]),
+            on_device(numbers),
+            on_device(encoded),
             jnp.asarray(np.random.default_rng([split, 1]).permutation(self.pool_size)),
             jax.random.key_data(jax.random.fold_in(key, split)),
         )
@@ -83,8 +109,13 @@ def _on_host(features: Any) -> Any:
     return as_csr(features) if is_sparse(features) else np.asarray(as_matrix(features, "features"))
 
 
-def _encode(targets: Any, size: int, regression: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The targets as given, and as columns of numbers."""
+def has_fractions(targets: Any) -> bool:
+    given = np.asarray(as_array(targets))
+    return given.dtype.kind == "f" and bool(np.any(given[np.isfinite(given)] % 1))
+
+
+def _read_targets(targets: Any, size: int, regression: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The targets as given, and as numbers."""
     given = np.asarray(as_array(targets))
     if given.shape != (size,):
         raise SelectionError(f"targets must have shape ({size},), not {given.shape}.")
@@ -92,16 +123,13 @@ def _encode(targets: Any, size: int, regression: bool) -> tuple[np.ndarray, np.n
         given = as_real(given, "targets")
         known = np.isfinite(given)
     else:
-        if given.dtype.kind == "f" and np.any(given[np.isfinite(given)] % 1):
+        if has_fractions(given):
             raise SelectionError(
                 "The targets have fractions, so they are not classes. Pass a model for "
                 "regression, such as evaluate.KernelRidge(regression=True)."
             )
-        codes, classes = as_classes(targets, None)
-        known = np.asarray(codes) >= 0
+        codes = np.asarray(as_classes(targets, None)[0])
+        known = codes >= 0
     if not known.all():
         raise SelectionError(f"The target of row {known.argmin()} is missing. Leave that row out.")
-    if regression:
-        # R² depends on neither the origin nor the unit, and float32 does.
-        return given, ((given - given.mean()) / (given.std() or 1))[:, None].astype(np.float32)
-    return given, np.asarray(codes)[:, None] == np.arange(len(classes))
+    return given, given if regression else codes
