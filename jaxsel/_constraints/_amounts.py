@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._core.compilation import opaque
 from .._core.tracing import namespace
 
 # For a total below 1. Up to 2¹⁴ picks, whole costs are exact to 2⁵³; for k picks, to 2⁴⁷ / k.
@@ -37,12 +38,26 @@ def as_terms(numbers: Any) -> Any:
     return np.stack(terms, -1)
 
 
+def times_power_of_two(values: Any, exponent: Any) -> Any:
+    """values · 2 ** exponent, exactly. `jnp.ldexp` calls `pow`, which a GPU may round."""
+    if namespace(values, exponent) is np:
+        return np.ldexp(values, exponent)
+    values = jnp.asarray(values)
+    info = jnp.finfo(values.dtype)
+    # The power is written into a float's exponent field, in halves, since it may exceed that.
+    for half in exponent // 2, exponent - exponent // 2:
+        biased = jnp.clip(half, info.minexp, info.maxexp - 1) + info.maxexp - 1
+        power = (biased.astype(f"int{info.bits}") << info.nmant).view(values.dtype)
+        values = opaque(values * power)
+    return values
+
+
 def as_amount(terms: Any, exponent: Any) -> Any:
     """The terms' value over 2 ** exponent, as an amount."""
     xp = namespace(terms, exponent)
     with np.errstate(over="ignore"):
-        dear = xp.ldexp(value_of(terms), -exponent) > _DEAREST
-        terms = xp.where(dear[..., None], _DEAREST, xp.ldexp(terms, -exponent))
+        dear = times_power_of_two(value_of(terms), -exponent) > _DEAREST
+        terms = xp.where(dear[..., None], _DEAREST, times_power_of_two(terms, -exponent))
     first, second, third = xp.moveaxis(terms, -1, 0)
     parts = []
     for unit in _UNITS:

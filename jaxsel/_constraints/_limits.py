@@ -16,7 +16,7 @@ from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
 from .._core.records import per_row, record, static_value, unsized
 from .._core.status import Diagnosis, Status, healthy, require
-from ._amounts import fits, only, value_of
+from ._amounts import fits, only, times_power_of_two, value_of
 from ._feasible import check_feasible
 
 UNBOUNDED = int(np.iinfo(np.int32).max)
@@ -192,7 +192,8 @@ class Limits:
             for quota, order in zip(self.quotas, orders, strict=True):
                 least = budget.spent(_cheapest(quota, order, nothing, pool.candidates)[0])
                 values = value_of(jnp.stack([least, least - budget.total]))
-                amounts = jnp.ldexp(values, budget.exponent).astype(jnp.float32).view(jnp.int32)
+                values = times_power_of_two(values, budget.exponent)
+                amounts = values.astype(jnp.float32).view(jnp.int32)
                 message = _WithAmounts(
                     "The Quota cannot be met within the Budget: the cheapest rows that meet it "
                     "cost {0:g}, which is {1:g} over the total."
