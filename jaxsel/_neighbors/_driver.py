@@ -5,12 +5,14 @@ only the branches that it takes. A staged method never asks which kind of call i
 """
 
 import os
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -90,7 +92,7 @@ def fold_blocks(
     with _threads() as submit, _progress(title, count) as advance:
         pending = deque(submit(step, np.int32(number), *arguments) for number in range(count))
         while pending:
-            state = combine(state, pending.popleft().result())
+            state = combine(state, pending.popleft()())
             advance(1)
     return state
 
@@ -101,12 +103,15 @@ def side_by_side(first: Callable[..., T], second: Callable[..., U], *arguments: 
         return first(*arguments), second(*arguments)
     with _threads() as submit:
         later = submit(second, *arguments)
-        return first(*arguments), later.result()
+        return first(*arguments), later()
 
 
 @contextmanager
-def _threads() -> Iterator[Callable[..., Future[Any]]]:
-    """A way to start calls on other threads. Those that still wait at the end are dropped."""
+def _threads() -> Iterator[Callable[..., Callable[[], Any]]]:
+    """A way to start calls on other threads, each of which gives a function that awaits its result.
+
+    Calls that still wait at the end are dropped. With one core, each runs when it is awaited.
+    """
     wide, device = jax.enable_x64.value, jax.default_device.value
 
     def run(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -114,11 +119,23 @@ def _threads() -> Iterator[Callable[..., Future[Any]]]:
         with jax.enable_x64(wide), jax.default_device(device), jax.transfer_guard("allow"):
             return jax.block_until_ready(function(*arguments))
 
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    if (cores := _own_cores()) == 1:
+        yield lambda *call: partial(run, *call)
+        return
+    threads = ThreadPoolExecutor(min(cores, _MOST_THREADS))
     try:
-        yield lambda *call: threads.submit(run, *call)
+        yield lambda *call: threads.submit(run, *call).result
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _own_cores() -> int:
+    """The cores that this process may run on; or in a task of a Dask worker, that task's one."""
+    if (distributed := sys.modules.get("distributed")) is not None:
+        with suppress(ValueError):  # outside a worker's task
+            distributed.get_worker()
+            return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def fill_rows(

@@ -5,6 +5,7 @@ import importlib
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -130,13 +131,30 @@ def test_the_callers_programs_stay_while_there_is_room(room, compiles, monkeypat
     assert not compiles(theirs, POINTS[:3])
 
 
-def test_small_problems_factorise_on_one_thread():
-    seen = []
+def threads():
+    """CVXPY's solvers bring a BLAS that is built without threads."""
+    libraries = [x for x in threadpool_info() if x["user_api"] == "blas"]
+    return {x["num_threads"] for x in libraries if x["threading_layer"] != "disabled"}
 
-    def threads():
-        """CVXPY's solvers bring a BLAS that is built without threads."""
-        libraries = [x for x in threadpool_info() if x["user_api"] == "blas"]
-        return {x["num_threads"] for x in libraries if x["threading_layer"] != "disabled"}
+
+def test_another_threads_limit_that_overlaps_a_call_leaves_no_trace():
+    importlib.import_module("scipy.linalg")
+    with threadpool_limits(3, "blas"), ThreadPoolExecutor(1) as other:
+        limits = other.submit(list).result()  # which starts the thread
+
+        @compiled(quick=True)
+        def overlapped(rows):
+            jax.debug.callback(lambda: limits.append(other.submit(threadpool_limits, 2).result()))
+            return rows + 1
+
+        jax.block_until_ready(overlapped(POINTS[:9]))
+        other.submit(limits[-1].restore_original_limits).result()
+        assert threads() == {3}
+
+
+def test_small_problems_factorise_on_one_thread(monkeypatch):
+    monkeypatch.setattr("threading.active_count", lambda: 1)  # earlier tests leave some idle
+    seen = []
 
     @compiled(quick=True)
     def factorise(rows):

@@ -1,6 +1,6 @@
 """Compiling: the programs held, their sizes, their memory and their derivatives."""
 
-from ._blas import SMALL_PROBLEM
+from ._blas import SMALL_PROBLEM, limited_blas
 from ._buckets import (
     coarse_slots,
     fine_slots,
