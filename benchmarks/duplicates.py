@@ -1,4 +1,4 @@
-"""`deduplicate` and `nearest` beside FAISS, exact against exact. Run nothing else meanwhile."""
+"""The searches for copies beside FAISS, exact against exact. Run nothing else meanwhile."""
 
 from functools import partial
 from pathlib import Path
@@ -6,6 +6,8 @@ from pathlib import Path
 import faiss
 import matplotlib.pyplot as plt
 import numpy as np
+from scipy.sparse import csgraph, csr_array
+from sklearn.model_selection import GroupShuffleSplit
 from sklearn.preprocessing import normalize
 
 import jaxsel
@@ -80,6 +82,40 @@ def exact(folder: Path, name: str, size: int) -> None:
     show(_HEADER, (work() for work in works))
 
 
+def groups(folder: Path, name: str, thresholds: tuple[float, ...]) -> None:
+    """`duplicate_groups` beside `deduplicate`, and beside SciPy's components of FAISS's pairs."""
+    corpus = _corpus(folder, name)
+
+    def components(threshold: float) -> np.ndarray:
+        starts, cosines, similar = _flat(corpus).range_search(corpus, threshold)
+        pairs = csr_array((cosines, similar, starts.astype(int)), shape=(len(corpus),) * 2)
+        labels = csgraph.connected_components(pairs, directed=False)[1]
+        return np.unique(labels, return_index=True)[1][labels]
+
+    def leaks(labels: np.ndarray, threshold: float) -> int:
+        train, test = next(GroupShuffleSplit(random_state=0).split(corpus, groups=labels))
+        return int(jaxsel.nearest(corpus[test], corpus[train], at_least=threshold).found.sum())
+
+    def row(threshold: float) -> list[object]:
+        calls = [
+            partial(x, corpus, threshold) for x in (jaxsel.duplicate_groups, jaxsel.deduplicate)
+        ]
+        ours, dropping = race(*calls, rounds=3)
+        theirs, expected = timed(partial(components, threshold))
+        found, original = np.asarray(calls[0]()), np.asarray(calls[1]().original)
+        return [
+            f"{name} at {threshold}",
+            *(f"{x:.2f}" for x in (ours, ours / dropping, theirs)),
+            np.sum(found != expected),
+            np.bincount(found).max(),
+            *(leaks(labels, threshold) for labels in (found, original)),
+        ]
+
+    times = ["duplicate_groups", "s", "over deduplicate's", "FAISS and SciPy, s"]
+    counts = ["rows that differ", "largest group", "leaks", "leaks by original"]
+    show(times + counts, map(row, thresholds))
+
+
 def _deduplicate_planted(size: int, recall: float) -> tuple[float, float, np.ndarray]:
     pool = generated.near_copies(size, 128)
     seconds, found = timed(partial(jaxsel.deduplicate, pool, _PLANTED_AT, recall=recall))
@@ -131,15 +167,17 @@ def thresholds(folder: Path, name: str, path: Path) -> None:
 
 def main() -> None:
     parser = datasets.parser(__doc__)
-    parser.add_argument("--parts", nargs="+", default=["exact", "recall", "figure"])
+    parser.add_argument("--parts", nargs="+", default=["exact", "groups", "recall", "figure"])
     parser.add_argument("--size", type=int, default=1_000_000)
     parser.add_argument("--figures", type=Path, default="docs/figures")
     parser.add_argument("--quick", action="store_true", help="in miniature, on bundled digits")
     arguments = parser.parse_args()
     if arguments.quick:
-        return exact(arguments.data, "digits", 1797)
+        exact(arguments.data, "digits", 1797)
+        return groups(arguments.data, "digits", (0.98,))
     parts = {
         "exact": partial(exact, arguments.data, "debian", 80_000),
+        "groups": partial(groups, arguments.data, "debian", (0.95, 0.9)),
         "recall": partial(quick, arguments.size),
         "figure": partial(
             thresholds, arguments.data, "debian", arguments.figures / "thresholds.png"

@@ -10,7 +10,7 @@ from . import constraints, coverage, design, dpp, extend, kernels, matching, mod
 from ._core.results import Selection
 from ._core.status import ConvergenceWarning, SelectionError, Status
 from ._dask import takes_dask as _takes_dask
-from ._duplicates import Duplicates, Matches, deduplicate, nearest
+from ._duplicates import Duplicates, Matches, deduplicate, duplicate_groups, nearest
 from ._explain import Explanation, explain
 from ._maximize import maximize
 from ._optim import GreedyInfo
@@ -68,6 +68,7 @@ __all__ = [
     "design",
     "dpp",
     "dpp_map",
+    "duplicate_groups",
     "estimate",
     "evaluate",
     "explain",

@@ -9,12 +9,14 @@ import numpy as np
 
 from .compilation import compiled, placed_like
 from .inputs import (
+    Origin,
     as_array,
     as_csr,
     as_features,
     as_real,
     count_rows_of,
     fits_jax,
+    in_memory,
     is_dask,
     is_sparse,
     lazy_rows,
@@ -78,9 +80,11 @@ class Selection(Generic[Info]):
         It works under `jit`. In an eager call, 64-bit numbers that JAX's 32 bits would change, such
         as ids and timestamps, come back as a NumPy array.
         """
-        sparse = is_sparse(data) and not is_traced(data)
+        data, sparse = in_memory(data), is_sparse(data) and not is_traced(data)
         array = as_csr(data) if sparse else data if is_sparse(data) else as_array(data)
         _check_length(count_rows_of(array), self._size)
+        if (origin := getattr(self, "_origin", None)) is not None:
+            origin.check(data, "The table")
         if isinstance(array, np.ndarray) and array.dtype.kind in "OSUTMm":
             array = _as_numbers(array)
         parts = self.indices, array, fill_value
@@ -111,6 +115,9 @@ class Selection(Generic[Info]):
         It takes NumPy and JAX arrays, lists, pandas, polars, Arrow, Dask, Hugging Face datasets,
         sparse matrices and PyTorch tensors. Under `jit`, use `take`.
 
+        If the features were a frame or a column, a table that holds them in another order is
+        refused. A Dask frame is read once, at the call, and the rows that come back are lazy.
+
         >>> import jaxsel
         >>> jaxsel.k_center([[0], [1], [9]], 2).rows(["cat", "kitten", "car"])
         ['kitten', 'car']
@@ -122,17 +129,23 @@ class Selection(Generic[Info]):
                 "This is a stack of selections. Use take, or pick one out with "
                 "jax.tree.map(lambda leaf: leaf[i], selections)."
             )
-        return rows_at(table, np.asarray(self.indices)[np.asarray(self.filled)], self._size)
+        positions = np.asarray(self.indices)[np.asarray(self.filled)]
+        return rows_at(table, positions, self._size, getattr(self, "_origin", None))
 
 
-def rows_at(table: Any, positions: np.ndarray, size: int) -> Any:
-    """Some rows of a table that must have `size` of them, in its own container and types."""
+def rows_at(table: Any, positions: np.ndarray, size: int, origin: Origin | None = None) -> Any:
+    """Some rows of a table, in its own container and types.
+
+    It must have `size` rows, in the order of the features at the result's `origin`.
+    """
     positions = positions.astype(np.int64)
     if is_dask(table):
-        rows, count = lazy_rows(table, positions)
+        rows, count = lazy_rows(table, positions, origin)
         _check_length(count, size)
         return rows
     _check_length(count_rows_of(table), size)
+    if origin is not None:
+        origin.check(table, "The table")
     if not isinstance(table, jax.Array):
         return rows_of(table, positions)
     if is_traced(table):

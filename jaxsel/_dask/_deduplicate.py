@@ -11,7 +11,6 @@ import dask
 import jax
 import numpy as np
 
-from .. import _duplicates as one_process
 from .._core.inputs import (
     PerRow,
     Rows,
@@ -20,11 +19,13 @@ from .._core.inputs import (
     check_classes,
     make_pool,
     read_classes,
+    with_origin,
 )
 from .._core.status import SelectionError
-from .._duplicates import Duplicates, as_recall
+from .._duplicates import Duplicates, as_recall, find_copies, require_threshold
+from .._neighbors import Table
 from ._nearest import as_threshold, match
-from ._shards import Shards, read_shards
+from ._shards import Shards, read_shards, warn_of_units
 from ._shuffle import gather_parts
 from ._tasks import computed, task
 
@@ -42,15 +43,16 @@ def deduplicate(
     groups: Any = None,
     recall: float = 1.0,
 ) -> Duplicates:
-    if (similarity := as_threshold(similarity, "similarity", above=0)) is None:
-        raise SelectionError("similarity must be a number, such as 0.95, not None.")
+    require_threshold(similarity)
+    similarity = as_threshold(similarity, "similarity", above=0)
     recall = as_recall(recall)
     labeled, valid, importance, groups = computed(labeled, valid, importance, groups)
-    shards = read_shards(data, "data", valid)
+    shards = read_shards(data, "data", valid, labeled=labeled, importance=importance, groups=groups)
     pool, checks = make_pool(
         shards.size, jax.device_get(as_labeled(labeled, shards.size)), shards.valid
     )
     checks.report()
+    warn_of_units(data, shards)
     labeled, codes = np.asarray(pool.labeled), _as_codes(groups, shards.valid)
     later = np.where(labeled, 0, -_as_priority(importance, shards.valid))
     order = np.lexsort((later, ~labeled, codes))
@@ -63,7 +65,7 @@ def deduplicate(
         search.in_rounds(rows)
     keep = search.original == np.arange(shards.size)
     original, keep, cosines = jax.device_put((search.original, keep, search.cosines))
-    return Duplicates(original, keep, cosines, approximate=recall < 1)
+    return with_origin(Duplicates(original, keep, cosines, approximate=recall < 1), shards.origin)
 
 
 def _as_codes(groups: Any, valid: np.ndarray) -> np.ndarray:
@@ -160,7 +162,7 @@ def _settle(
     table: np.ndarray, labeled: np.ndarray, codes: np.ndarray, least: float, recall: float
 ) -> _Found:
     groups = codes if codes[0] != codes[-1] else None
-    found = one_process.deduplicate(table, least, labeled=labeled, groups=groups, recall=recall)
+    found = find_copies(Table(table), least, labeled=labeled, groups=groups, recall=recall)
     return np.asarray(found.original), np.asarray(found.similarity)
 
 
@@ -171,7 +173,7 @@ def _copies_of(kept: np.ndarray, table: np.ndarray, least: float, recall: float)
     places, cosines = map(np.array, match(table, kept, least - _ROUNDING, recall))
     if (suspects := cosines > -np.inf).any():
         both = np.vstack([kept, table[suspects]])
-        found = one_process.deduplicate(both, least, labeled=np.arange(len(both)) < len(kept))
+        found = find_copies(Table(both), least, labeled=np.arange(len(both)) < len(kept))
         originals, values = (np.asarray(x)[len(kept) :] for x in (found.original, found.similarity))
         places[suspects] = originals
         cosines[suspects] = np.where(originals < len(kept), values, -np.inf)

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from .._core.inputs import is_dask, parameters_of
+from .._core.inputs import is_dask, parameters_of, removing_spills
 from .._core.status import SelectionError
 
 P = ParamSpec("P")
@@ -33,7 +33,8 @@ def takes_dask(function: Callable[P, T]) -> Callable[P, T]:
                     f"{name} does not support {keyword}= on a Dask collection. Leave it out, or "
                     "pass data.compute() if that fits in memory."
                 )
-        return twin(**{keyword: given[keyword] for keyword in given.keys() & supported.keys()})
+        with removing_spills():
+            return twin(**{keyword: given[keyword] for keyword in given.keys() & supported.keys()})
 
     call.__module__ = "jaxsel"  # where pickle finds it
     return call

@@ -6,12 +6,12 @@ import dask
 import jax
 import numpy as np
 
-from .. import _duplicates as one_process
 from .._core.compilation import round_up
-from .._core.inputs import Real
+from .._core.inputs import Real, aligned
 from .._core.status import SelectionError, healthy
-from .._duplicates import Matches, as_recall
-from ._shards import read_shards
+from .._duplicates import Matches, as_recall, find_nearest
+from .._neighbors import Table
+from ._shards import read_shards, warn_of_units
 from ._tasks import task
 
 _FEWEST_ROWS, _SIZES_PER_OCTAVE = 1024, 4
@@ -19,10 +19,13 @@ _FEWEST_ROWS, _SIZES_PER_OCTAVE = 1024, 4
 
 def nearest(queries: Any, references: Any, *, at_least: Any = None, recall: float = 1.0) -> Matches:
     at_least, recall = as_threshold(at_least, "at_least", at_least=-1), as_recall(recall)
+    queries = aligned(queries, references, "queries")
     asking, listed = read_shards(queries, "queries"), read_shards(references, "references")
     if asking.width != listed.width:
         widths = [asking.width, listed.width]
         raise SelectionError(f"queries and references must have the same columns, not {widths}.")
+    larger = (references, listed) if listed.size >= asking.size else (queries, asking)
+    warn_of_units(*larger)
     own, theirs = (
         [(rows, x.take(rows)) for rows in x.blocks(np.arange(x.size))] for x in (asking, listed)
     )
@@ -54,9 +57,8 @@ def match(
     queries: np.ndarray, references: np.ndarray, at_least: float | None, recall: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's nearest reference and their similarity, which is −inf if there is none."""
-    found = jax.device_get(
-        one_process.nearest(_padded(queries), _padded(references), at_least=at_least, recall=recall)
-    )
+    tables = Table(_padded(queries)), Table(_padded(references))
+    found = jax.device_get(find_nearest(*tables, at_least, recall))
     return found.indices[: len(queries)], found.similarity[: len(queries)]
 
 

@@ -1,4 +1,7 @@
-"""Features in partitions, which are read anew whenever they are needed and so never pile up."""
+"""Features in partitions, which are read anew whenever they are needed and so never pile up.
+
+The first reading takes a digest of each partition, and every later one is checked against it.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,21 +9,36 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 
+from .._calls import warn_of_large_column
 from .._core.inputs import (
+    NULL,
+    Digest,
+    Origin,
+    Reading,
+    Vectors,
     as_array,
     as_real,
     as_valid,
+    commonest_length,
+    digest_features,
+    digest_index,
     is_dask,
     is_instance,
     is_sparse,
+    joined,
+    origin_of,
     partitions_of,
+    read_vectors,
+    refuse_change,
 )
 from .._core.operators import Kernel
 from .._core.status import SelectionError
-from .._neighbors import table_of
+from .._neighbors import Table, table_of
 from ._tasks import evenly, part_rows, task
 
-_NULL, _NOT_FINITE = -1, -2  # in place of a vector's length
+_NOT_FINITE = NULL - 1  # in place of a vector's length
+_JUDGED_ROWS = 1024
+_FAULTS = {NULL: "is null, or is no vector", _NOT_FINITE: "holds NaN, infinity or a null"}
 
 
 @dataclass(frozen=True)
@@ -28,9 +46,10 @@ class Shards:
     """Features whose valid rows are known to be finite, and of one length.
 
     Attributes:
-        partitions: Delayed arrays, frames or columns of vectors.
+        partitions: Delayed tables, each of which raises if it has changed since the first reading.
         starts: The number of each one's first row, and then n.
         valid: A mask. Only these rows may be taken.
+        origin: What a result keeps, so that its `rows` can recognise these features.
     """
 
     partitions: list[Any]
@@ -38,6 +57,7 @@ class Shards:
     valid: np.ndarray
     width: int
     dtype: np.dtype
+    origin: Origin
 
     @property
     def size(self) -> int:
@@ -51,7 +71,7 @@ class Shards:
         """A delayed table of some rows, whose numbers ascend."""
         runs = np.split(rows, np.searchsorted(rows, self.starts[1:-1]))
         pieces = [
-            task(_read, partition, _compact(run - start), self.dtype)
+            task(_take, partition, _compact(run - start), self.dtype)
             for partition, start, run in zip(self.partitions, self.starts, runs, strict=False)
             if len(run)
         ]
@@ -68,28 +88,44 @@ def _compact(rows: np.ndarray) -> slice | np.ndarray:
     return slice(first, last + 1) if last - first + 1 == len(rows) else rows.astype(np.int32)
 
 
-def read_shards(data: Any, name: str, valid: Any = None) -> Shards:
-    """Count and validate the rows, in one pass. `data` may be in memory too."""
+def read_shards(data: Any, name: str, valid: Any = None, **keywords: Any) -> Shards:
+    """Count and validate the rows, in one pass. `data` may be in memory too.
+
+    `valid` and the `keywords` are in memory. A column among them must be in the features' order.
+    """
     partitions = _partitions(data, name)
     reports = dask.compute(*(task(_inspect, partition, name) for partition in partitions))
     starts = np.cumsum([0, *(len(report.lengths) for report in reports)])
     if not 0 < (size := int(starts[-1])) < np.iinfo(np.int32).max:
         raise SelectionError(f"{name} has {size} rows, but must have from 1 to 2³¹ − 2.")
-    valid = np.ones(size, bool) if valid is None else np.asarray(as_valid(valid, size))
+    mask = np.ones(size, bool) if valid is None else np.asarray(as_valid(valid, size))
     lengths = np.concatenate([report.lengths for report in reports])
     # The commonest length, so that the odd row is blamed even if it comes first.
-    width = int(np.bincount(lengths[valid & (lengths > 0)], minlength=2)[1:].argmax()) + 1
-    if (faulty := valid & (lengths != width)).any():
+    width = commonest_length(lengths[mask])
+    origin = origin_of(data, width, joined(report.reading for report in reports))
+    for keyword, value in {"valid": valid, **keywords}.items():
+        if is_instance(value, "pandas", "Series"):
+            origin.check(value, keyword)
+    if (faulty := mask & (lengths != width)).any():
         row = int(faulty.argmax())
         partition = np.searchsorted(starts, row, side="right") - 1
-        faults = {_NULL: "is null, or is no vector", _NOT_FINITE: "holds NaN, infinity or a null"}
-        fault = faults.get(lengths[row], f"has length {lengths[row]}, where most have {width}")
+        fault = _FAULTS.get(lengths[row], f"has length {lengths[row]}, where most have {width}")
         raise SelectionError(
             f"In {name}, row {row - starts[partition]} of partition {partition} (row {row} of the "
             f"whole) {fault}. Repair it, or leave it out."
         )
     dtype = np.result_type(bool, *(report.dtype for report in reports))
-    return Shards(partitions, starts, valid, width, dtype)
+    tables = [
+        task(_read_again, partition, name, width, report.reading.features)
+        for partition, report in zip(partitions, reports, strict=True)
+    ]
+    return Shards(tables, starts, mask, width, dtype, origin)
+
+
+def warn_of_units(data: Any, shards: Shards) -> None:
+    """Warn of a column that decides every cosine. It judges by the first valid rows."""
+    if len(rows := np.flatnonzero(shards.valid)[:_JUDGED_ROWS]):
+        warn_of_large_column(data, Table(shards.take(rows).compute()), None, by_angle=True)
 
 
 def _partitions(data: Any, name: str) -> list[Any]:
@@ -106,36 +142,53 @@ def _partitions(data: Any, name: str) -> list[Any]:
 
 
 class _Report(NamedTuple):
+    """A partition at its first reading."""
+
     lengths: np.ndarray  # of each row's vector, or its fault
     dtype: np.dtype
+    reading: Reading
 
 
 def _inspect(partition: Any, name: str) -> _Report:
+    vectors = _as_vectors(partition, name)
+    lengths = vectors.lengths.astype(np.int32)
+    ends = np.cumsum(vectors.lengths.clip(0))
+    faulty = np.searchsorted(ends, np.flatnonzero(~np.isfinite(vectors.entries)), side="right")
+    lengths[faulty] = _NOT_FINITE
+    reading = Reading(len(lengths), digest_features(vectors.table()), digest_index(partition))
+    return _Report(lengths, vectors.entries.dtype, reading)
+
+
+def _read_again(partition: Any, name: str, width: int, first: Digest) -> np.ndarray:
+    vectors = _as_vectors(partition, name)
+    if digest_features(table := vectors.table()) != first:
+        refuse_change()
+    return table if table.shape[1] == width else vectors.table(width)
+
+
+def _as_vectors(partition: Any, name: str) -> Vectors:
+    """A partition's rows as real numbers, be it an array, a frame or a column of vectors."""
     if is_sparse(partition):
         raise SelectionError(f"{name} has sparse partitions, but on Dask they must be dense.")
-    if len(partition) == 0:
-        return _Report(np.zeros(0, np.int32), np.dtype(bool))
-    if partition.ndim == 2:
+    size = len(partition)
+    if is_instance(partition, "pandas", "DataFrame") and partition.shape[1] == 1:
+        vectors = read_vectors(partition.iloc[:, 0])
+    else:
+        vectors = read_vectors(partition)
+    if vectors is None and partition.ndim == 2 and size:
         table = _numbers(partition, name)
-        finite = np.isfinite(table).all(axis=1)
-        return _Report(np.where(finite, table.shape[1], _NOT_FINITE).astype(np.int32), table.dtype)
-    cells = partition.to_numpy()
-    if text := next((cell for cell in cells[:1] if isinstance(cell, str)), None):
+        return Vectors(table.ravel(), np.full(size, table.shape[1]))
+    if vectors is None and size and isinstance(text := partition.iloc[0], str):
         raise SelectionError(
             f"{name} must hold vectors, but has text: {text[:40]!r}. If Dask made that of your "
             "vectors, build the frame under dask.config.set({'dataframe.convert-string': False})."
         )
-    vector = np.ndarray, list, tuple
-    lengths = np.array([len(x) if isinstance(x, vector) else _NULL for x in cells], np.int32)
-    if not len(rows := np.flatnonzero(lengths > 0)):
-        return _Report(lengths, np.dtype(bool))
-    entries = _numbers(np.concatenate(cells[rows]), name)
-    if entries.ndim != 1:
+    lengths = np.full(size, NULL) if vectors is None else vectors.lengths
+    if vectors is None or not len(vectors.entries):
+        return Vectors(np.zeros(0, bool), lengths)
+    if vectors.entries.ndim != 1:
         raise SelectionError(f"{name} must hold vectors, but has lists of lists. Flatten them.")
-    ends = np.cumsum(lengths[rows])
-    faulty = np.searchsorted(ends, np.flatnonzero(~np.isfinite(entries)), side="right")
-    lengths[rows[faulty]] = _NOT_FINITE
-    return _Report(lengths, entries.dtype)
+    return Vectors(_numbers(vectors.entries, name), lengths)
 
 
 def _numbers(values: Any, name: str) -> np.ndarray:
@@ -145,9 +198,6 @@ def _numbers(values: Any, name: str) -> np.ndarray:
     return np.asarray(as_real(values, name))
 
 
-def _read(partition: Any, rows: slice | np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _take(table: np.ndarray, rows: slice | np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A copy, since a view would keep the whole partition alive."""
-    taken = getattr(partition, "iloc", partition)[rows]
-    if taken.ndim == 1:
-        taken = np.concatenate(taken.to_numpy()).reshape(len(taken), -1)
-    return _numbers(taken, "features").astype(dtype, order="C")
+    return table[rows].astype(dtype, order="C")

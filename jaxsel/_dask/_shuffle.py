@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from .._core.inputs import shuffled_partitions
 from ._shards import Shards
 from ._tasks import task
 
@@ -24,7 +25,7 @@ def gather_parts(shards: Shards, parts: list[np.ndarray]) -> list[Any]:
     ]
     frame = dask.dataframe.from_delayed(parcels, _parcels([], 0, []), verify_meta=False)
     frame = frame.set_index("part", divisions=list(range(len(parts) + 1)))
-    return [task(_unpack, part, shards.dtype, shards.width) for part in frame.to_delayed()]
+    return [task(_unpack, part, shards.dtype, shards.width) for part in shuffled_partitions(frame)]
 
 
 def _parcels(parts: Any, block: int, contents: list[bytes]) -> pd.DataFrame:

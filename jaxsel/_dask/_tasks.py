@@ -8,7 +8,7 @@ import dask
 import jax
 import numpy as np
 
-from .._core.inputs import as_count
+from .._core.inputs import as_count, in_memory
 
 _SETTING = "jaxsel.part-rows"
 # With no more than either, a task needs about a gigabyte.
@@ -38,5 +38,8 @@ def evenly(rows: np.ndarray, most: int) -> list[np.ndarray]:
 
 
 def computed(*values: Any) -> tuple[Any, ...]:
-    """Arguments with an entry for each row, in memory if they were columns of a Dask frame."""
-    return dask.compute(*values, traverse=False)
+    """Arguments with an entry for each row, in memory if they were Dask's.
+
+    Each is read apart: `dask.compute` returns a mix of arrays and columns in another order.
+    """
+    return tuple(map(in_memory, values))

@@ -1,4 +1,5 @@
 """Copies within a set of rows, and the most similar rows between two."""
 
-from ._deduplicate import Duplicates, as_recall, deduplicate
-from ._nearest import Matches, nearest
+from ._deduplicate import Duplicates, as_recall, deduplicate, find_copies, require_threshold
+from ._groups import duplicate_groups
+from ._nearest import Matches, find_nearest, nearest

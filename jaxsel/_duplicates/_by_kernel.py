@@ -1,6 +1,6 @@
 """De-duplication under any kernel, from its columns."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from ._match import NONE, Listing
 
 _WIDEST_BLOCK = 256
 _ROUNDING = 1e-4  # of a row's similarity to itself, and so to an equal row
+_ROUNDINGS = 4  # of any other similarity, in units of ε
 
 
 class _Progress(NamedTuple):
@@ -21,13 +22,38 @@ class _Progress(NamedTuple):
     waiting: jax.Array  # how many are not
 
 
+def with_entries(kernel: Operator) -> Operator:
+    """A graph as its stored entries, whose rows can be read as well as its columns."""
+    return kernel.entries() if isinstance(kernel, SparseSimilarities) else kernel
+
+
+def block_width(size: int) -> int:
+    """How many columns of a kernel on `size` rows are read at once."""
+    return min(columns_at_once(size), _WIDEST_BLOCK)
+
+
+def similar_to(
+    kernel: Operator, block: jax.Array, threshold: jax.Array, groups: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """Which rows reach the threshold with each row of a block, in its group; and the similarities.
+
+    Both have shape (n, block). A pair exactly at the threshold reaches it despite rounding.
+    """
+    columns, diagonal = kernel.columns(block), kernel.diagonal()
+    if isinstance(kernel, Entries):  # which may store a pair either way round
+        columns = jnp.maximum(columns, kernel.rows(block))
+    equal = squared_distances(diagonal[:, None] + diagonal[block], columns) == 0
+    rounding = jnp.where(equal, _ROUNDING, _ROUNDINGS * jnp.finfo(columns.dtype).eps)
+    similar = columns >= threshold * (1 - rounding)
+    return similar & (groups is None or groups[:, None] == groups[block]), columns
+
+
 def sweep_kernel(
     kernel: Operator, listing: Listing, fixed: jax.Array, threshold: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Each row's original, and its similarity to that."""
-    kernel = kernel.entries() if isinstance(kernel, SparseSimilarities) else kernel
     turns, start = _start(listing, threshold)
-    arguments = kernel, threshold, turns, fixed, listing.groups
+    arguments = with_entries(kernel), threshold, turns, fixed, listing.groups
     return repeat(_settle, lambda x: x.waiting, start, *arguments, title="Rows settled")[:2]
 
 
@@ -42,22 +68,17 @@ def _start(listing: Listing, threshold: jax.Array) -> tuple[jax.Array, _Progress
 @stage()
 def _settle(
     state: _Progress,
-    kernel: Any,
+    kernel: Operator,
     threshold: jax.Array,
     turns: jax.Array,
     fixed: jax.Array,
     groups: jax.Array | None,
 ) -> _Progress:
     """Settle the next few rows among themselves, and drop all that resemble those kept."""
-    size, waiting, diagonal = len(turns), state.original == NONE, kernel.diagonal()
-    width = min(columns_at_once(size), _WIDEST_BLOCK)
+    size, waiting, width = len(turns), state.original == NONE, block_width(len(turns))
     block = largest(jnp.where(waiting, -turns, -size), width)
-    columns = kernel.columns(block)
-    if isinstance(kernel, Entries):  # which may store a pair either way round
-        columns = jnp.maximum(columns, kernel.rows(block))
-    equal = squared_distances(diagonal[:, None] + diagonal[block], columns) == 0
-    similar = columns >= threshold * jnp.where(equal, 1 - _ROUNDING, 1)
-    similar &= (waiting & ~fixed)[:, None] & (groups is None or groups[:, None] == groups[block])
+    similar, columns = similar_to(kernel, block, threshold, groups)
+    similar &= (waiting & ~fixed)[:, None]
     among, steps = similar[block], jnp.arange(width)
 
     def decide(step: jax.Array, kept: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._calls import Method, compute_with
+from .._calls import Method, compute_with, warn_of_large_column
 from .._core.compilation import stage
 from .._core.inputs import (
     Keyword,
@@ -21,8 +21,9 @@ from .._core.inputs import (
     as_ranks,
     check_classes,
     is_bcoo,
+    keeps_origin,
 )
-from .._core.operators import Operator
+from .._core.operators import Kernel, Operator
 from .._core.records import per_row, record, row_per_row, static
 from .._core.results import rows_at
 from .._core.status import Diagnosis, SelectionError, healthy
@@ -67,12 +68,17 @@ class Duplicates:
         return self
 
     def rows(self, table: Any) -> Any:
-        """The kept rows, in their order and in the table's own container. Not under `jit`."""
+        """The kept rows, in their order and in the table's own container. Not under `jit`.
+
+        The table is taken and checked as by `Selection.rows`.
+        """
         if is_traced(self.keep) or self.keep.ndim != 1:
             raise SelectionError("rows takes one result, outside jit and vmap. Use the mask keep.")
-        return rows_at(table, np.flatnonzero(np.asarray(self.keep)), len(self.keep))
+        positions = np.flatnonzero(np.asarray(self.keep))
+        return rows_at(table, positions, len(self.keep), getattr(self, "_origin", None))
 
 
+@keeps_origin
 def deduplicate(
     data: Any,
     similarity: Any,
@@ -87,7 +93,8 @@ def deduplicate(
 
     Rows are taken in turn: labelled ones, then by falling importance, then in their order. A row
     is dropped only for its own similarity to an earlier kept row, so chains do not merge. The
-    search is exact, and equal rows always match, unless they are all zero.
+    search is exact. A pair exactly at the threshold matches, and equal rows always do, unless they
+    are all zero. To split data without leaks, use `duplicate_groups`.
 
     Args:
         data: Features, which get `kernels.cosine(features)`; or a kernel, a `Graph` included.
@@ -105,12 +112,25 @@ def deduplicate(
     >>> copies.keep.tolist(), copies.original.tolist()
     ([True, True, False], [0, 1, 0])
     """
-    if similarity is None:
-        raise SelectionError("similarity must be a number, such as 0.95, not None.")
+    require_threshold(similarity)
     source, recall = as_table(data, cosine), as_recall(recall)
-    by_cosine = isinstance(source, Table) or (
-        isinstance(source, Cosine) and not (source._center and is_bcoo(source.features))
-    )
+    warn_of_large_column(data, source, valid, by_angle=True)
+    options = {"labeled": labeled, "valid": valid, "importance": importance, "groups": groups}
+    return find_copies(source, similarity, recall=recall, **options)
+
+
+def find_copies(
+    source: Kernel | Table,
+    similarity: Any,
+    *,
+    labeled: Any = None,
+    valid: Any = None,
+    importance: Any = None,
+    groups: Any = None,
+    recall: float = 1.0,
+) -> Duplicates:
+    """`deduplicate`, for data that is read already, and whose units have been looked at."""
+    by_cosine = is_by_cosine(source)
     importance = None if importance is None else as_ranks(importance, "importance")
     found = compute_with(
         _BY_COSINE if by_cosine else _BY_KERNEL,
@@ -124,6 +144,18 @@ def deduplicate(
     )
     found = replace(found, approximate=by_cosine and recall < 1)
     return _emptied(found) if is_traced(found) else found
+
+
+def require_threshold(similarity: Any) -> None:
+    if similarity is None:
+        raise SelectionError("similarity must be a number, such as 0.95, not None.")
+
+
+def is_by_cosine(source: Kernel | Table) -> bool:
+    """Whether rows can be compared as unit vectors. Centring would make sparse ones dense."""
+    return isinstance(source, Table) or (
+        isinstance(source, Cosine) and not (source._center and is_bcoo(source.features))
+    )
 
 
 def as_recall(recall: Any) -> float:
@@ -142,7 +174,7 @@ def _emptied(found: Duplicates) -> Duplicates:
 
 
 @dataclass(frozen=True)
-class _Groups(Keyword):
+class Groups(Keyword):
     """A label of any type for each row, which reaches the method as a code."""
 
     row_axis = 0
@@ -163,46 +195,48 @@ class _Groups(Keyword):
 
 
 @stage()
-def _in_turn(pool: Pool, importance: Any, groups: Any) -> tuple[Listing, jax.Array]:
+def in_turn(pool: Pool, importance: Any, groups: Any) -> tuple[Listing, jax.Array]:
     """The valid rows by group and then by turn; and how many pairs share a group."""
     size = len(pool.valid)
     later = None if importance is None else jnp.where(pool.labeled, 0, -importance)
     keys = [key for key in (~pool.valid, groups, ~pool.labeled, later) if key is not None]
     order = jax.lax.sort((*keys, jnp.arange(size, dtype=jnp.int32)), num_keys=len(keys))[-1]
-    sizes = pool.valid.astype(jnp.float32)
+    sizes = pool.valid.astype(jnp.int32)
     sizes = sizes.sum() if groups is None else jax.ops.segment_sum(sizes, groups, size)
-    return Listing(order, pool.valid.sum(dtype=jnp.int32), groups), jnp.sum(sizes**2) / 2
+    pairs = jnp.sum(sizes.astype(jnp.float32) ** 2) / 2
+    return Listing(order, pool.valid.sum(dtype=jnp.int32), groups), pairs
 
 
 def _by_cosine(
     rows: UnitRows, pool: Pool, *, similarity: Any, importance: Any, groups: Any, recall: float
 ) -> tuple[Duplicates, Diagnosis]:
-    (listing, pairs), limit = _in_turn(pool, importance, groups), limit_for(jnp.asarray(similarity))
+    (listing, pairs), limit = in_turn(pool, importance, groups), limit_for(similarity)
     rows, found = narrowed(rows, pool.valid, limit, pairs), None
     if recall < 1 and known(pairs, 0) > QUICK_PAIRS:
         found = quick_sweep(rows, listing, pool.labeled, limit, recall)
     if found is None:
         announce(pairs, rows)
         found = sweep(rows, listing, pool.labeled, limit)
-    return _from_matches(found, pool.valid), healthy()
+    return _from_matches(found, pool.valid, similarity), healthy()
 
 
 @stage()
-def _from_matches(found: Match, valid: jax.Array) -> Duplicates:
+def _from_matches(found: Match, valid: jax.Array, threshold: jax.Array) -> Duplicates:
     keep, rows = valid & (found.rows == NONE), jnp.arange(len(valid), dtype=jnp.int32)
     original = jnp.where(keep, rows, jnp.minimum(found.rows, len(valid)))
-    return Duplicates(original, keep, jnp.where(found.rows < NONE, 1 - found.gaps, keep))
+    cosines = jnp.maximum(1 - found.gaps, threshold)  # which rounding may have left just short
+    return Duplicates(original, keep, jnp.where(found.rows < NONE, cosines, keep))
 
 
 def _by_kernel(
     kernel: Operator, pool: Pool, *, similarity: Any, importance: Any, groups: Any, recall: float
 ) -> tuple[Duplicates, Diagnosis]:
-    listing = _in_turn(pool, importance, groups)[0]
+    listing = in_turn(pool, importance, groups)[0]
     original, values = sweep_kernel(kernel, listing, pool.labeled, similarity)
     return Duplicates(original, original == jnp.arange(len(original)), values), healthy()
 
 
-_KEYWORDS = {"importance": PerRow(), "groups": _Groups(), "recall": Static()}
+_KEYWORDS = {"importance": PerRow(), "groups": Groups(), "recall": Static()}
 _BY_KERNEL = Method(_by_kernel, _KEYWORDS | {"similarity": Real(above=0)}, 2, staged=True)
 _COSINE_KEYWORDS = _KEYWORDS | {"similarity": Real(above=0, at_most=1)}
 _BY_COSINE = Method(_by_cosine, _COSINE_KEYWORDS, 1, staged=True, bind=bind_rows)

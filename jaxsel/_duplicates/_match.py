@@ -18,11 +18,12 @@ T = TypeVar("T")
 
 NONE = np.iinfo(np.int32).max
 TILE = 256  # queries
-_CHUNK = 1024  # references
+CHUNK = 1024  # references
 _PAIRS_AT_ONCE = 64
 _WORD = 16  # flags that are packed into one float
 _PRODUCTS_A_MINUTE = 4e12  # multiplications, on a few CPU cores
 _PATIENCE = 5  # minutes
+_ROUNDINGS = 8  # in units of ε, that a gap's root may be off by
 
 
 class Match(NamedTuple):
@@ -39,22 +40,30 @@ class Listing(NamedTuple):
     turns: jax.Array | None = None
 
 
+@stage(work="light")
 def limit_for(similarity: jax.Array) -> jax.Array:
-    """The largest gap that reaches a threshold, with room for the rounding of parallel rows."""
-    return 1 - similarity + (8 * jnp.finfo(similarity.dtype).eps) ** 2
+    """The largest gap, 1 − cosine, that counts as reaching a threshold.
+
+    A gap is half a squared distance between unit rows. Rounding moves its root by a few ε, and by
+    more if the gap is large, since it is a long sum. That much is allowed, so a pair exactly at
+    the threshold matches, as parallel rows do at 1.
+    """
+    gap, eps = 1 - similarity, jnp.finfo(similarity.dtype).eps
+    gap += jnp.where(gap > 0, eps / 4, 0)  # the threshold's own rounding
+    return (jnp.sqrt(gap) + _ROUNDINGS * eps * jnp.where(gap > 0, 0.5 + gap, 1)) ** 2
 
 
 def no_match(size: int, dtype: Any) -> Match:
     return Match(jnp.full(size, NONE, jnp.int32), jnp.full(size, jnp.inf, dtype))
 
 
-def announce(pairs: Any, rows: UnitRows) -> None:
+def announce(pairs: Any, rows: UnitRows, cure: str = "recall=0.99 asks for a quicker one.") -> None:
     """Say so if an exact search is going to take long."""
     minutes = known(pairs, 0) * rows.width / _PRODUCTS_A_MINUTE
     if minutes > _PATIENCE and jax.default_backend() == "cpu":
         message = (
             f"This exact search compares up to {known(pairs, 0):.1e} pairs of rows, which takes "
-            f"about {minutes:,.0f} minutes on a few cores. recall=0.99 asks for a quicker one."
+            f"about {minutes:,.0f} minutes on a few cores. {cure}"
         )
         warn(UserWarning(message))
 
@@ -134,7 +143,7 @@ def _match_tile(
     limits = jnp.where(heads.any(axis=0), limits, -1)
     stretch = jnp.int32(0), jnp.where(limits.max() >= 0, count, 0)
     if references.groups is not None and queries.groups is not None:
-        stretch = _stretch_of_groups(queries.groups[own], references.groups, listed, stretch[1])
+        stretch = stretch_of_groups(queries.groups[own], references.groups, listed, stretch[1])
 
     def gaps(theirs: jax.Array, mine: jax.Array) -> jax.Array:
         allowed = references.heads[theirs].any(axis=1)
@@ -169,13 +178,13 @@ def _match_tile(
     def measure(places: jax.Array) -> jax.Array:
         return references.heads[places] @ heads
 
-    best = scan(measure, add_tile, no_match(TILE, limits.dtype), listed, stretch, _CHUNK)
+    best = scan(measure, add_tile, no_match(TILE, limits.dtype), listed, stretch, CHUNK)
     return offsets, best._replace(
         rows=jnp.where(best.rows < NONE, references.rows[best.rows], NONE)
     )
 
 
-def _stretch_of_groups(
+def stretch_of_groups(
     wanted: jax.Array, groups: jax.Array, listed: jax.Array, count: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Where the listed references lie whose groups are within the range of those `wanted`."""
@@ -192,13 +201,29 @@ def _stretch_of_groups(
 def for_passing_pairs(
     tile: Tile, least: jax.Array, add: Callable[[T, jax.Array, jax.Array], T], state: T
 ) -> T:
-    """Call `add(state, references, queries)` on batches of the pairs that reach `least`.
+    """Call `add(state, references, queries)` on batches of the pairs that reach `least`."""
+    return for_flagged_pairs(flag_pairs(tile, least), tile.rows, add, state)
 
-    A spare pair's query is past the end. Flags are packed into floats, which a CPU sums soonest.
+
+def flag_pairs(tile: Tile, least: jax.Array) -> jax.Array:
+    """A bit for each pair that reaches `least`, in words of shape (references / 16, queries).
+
+    The words are floats, which a CPU sums soonest. They stay whole and below 2¹⁶, so any device
+    adds them exactly. The bits come from a shift, since a GPU's `pow` need not be exact.
     """
-    width, bits = tile.values.shape[1], jnp.arange(_WORD, dtype=jnp.int32)
-    flags = jnp.where(tile.real, 2.0 ** (tile.positions % _WORD), 0).astype(jnp.float32)
-    words = jnp.where(tile.values >= least, flags[:, None], 0).reshape(-1, _WORD, width).sum(axis=1)
+    bits = jnp.where(tile.real, 1 << tile.positions % _WORD, 0).astype(jnp.float32)
+    flags = jnp.where(tile.values >= least, bits[:, None], 0)
+    return flags.reshape(-1, _WORD, flags.shape[1]).sum(axis=1)
+
+
+def for_flagged_pairs(
+    words: jax.Array, references: jax.Array, add: Callable[[T, jax.Array, jax.Array], T], state: T
+) -> T:
+    """Call `add(state, references, queries)` on batches of the pairs that `flag_pairs` marked.
+
+    A spare pair's query is past the end.
+    """
+    bits = jnp.arange(_WORD, dtype=jnp.int32)
     counts = jax.lax.population_count(words.astype(jnp.int32)).astype(jnp.float32)
     totals = jnp.cumsum(counts.sum(axis=0))
 
@@ -217,7 +242,7 @@ def for_passing_pairs(
         places, ranks = locate(running(counts[:, queries].T), ranks)
         set_bits = words[places, queries].astype(jnp.int32)[:, None] >> bits & 1
         within = locate(running(set_bits.astype(ranks.dtype)), ranks)[0]
-        return add(state, tile.rows[_WORD * places + within], queries)
+        return add(state, references[_WORD * places + within], queries)
 
     batches = jnp.ceil(totals[-1] / _PAIRS_AT_ONCE).astype(jnp.int32)
     return jax.lax.fori_loop(0, batches, add_batch, state)

@@ -7,9 +7,19 @@ import jax
 import jax.numpy as jnp
 import scipy
 
-from .._calls import run_staged
+from .._calls import run_staged, warn_of_large_column
 from .._core.compilation import stage
-from .._core.inputs import Real, Rows, as_features, as_real, is_sparse
+from .._core.inputs import (
+    Features,
+    Real,
+    Rows,
+    aligned,
+    as_features,
+    as_real,
+    in_memory,
+    is_sparse,
+    naming_odd_vectors,
+)
 from .._core.operators import Kernel
 from .._core.records import record, static
 from .._core.status import Diagnosis, SelectionError, Status, healthy
@@ -59,7 +69,7 @@ def nearest(queries: Any, references: Any, *, at_least: Any = None, recall: floa
 
     Args:
         queries: Features, dense or sparse, with one row per item.
-        references: Likewise, with the same columns.
+        references: Features with the same columns. Those of two frames are matched by name.
         at_least: The least cosine that counts as a match. The higher it is, the quicker the search.
         recall: Below 1, a quicker search finds at least this share of the matches. It checks that
             on a sample of the queries. Under `jit` the search stays exact.
@@ -69,14 +79,29 @@ def nearest(queries: Any, references: Any, *, at_least: Any = None, recall: floa
     >>> matches.found.tolist(), matches.indices.tolist()
     ([True, False], [1, 2])
     """
+    references = in_memory(references)
+    queries = aligned(in_memory(queries), references, "queries")
     sparse = is_sparse(queries) or is_sparse(references)
     tables = _as_rows(queries, "queries", sparse), _as_rows(references, "references", sparse)
-    widths = [(x.features if isinstance(x, Table) else x).shape[1] for x in tables]
+    features = [x.features if isinstance(x, Table) else x for x in tables]
+    widths = [x.shape[1] for x in features]
     if widths[0] != widths[1]:
         raise SelectionError(f"queries and references must have the same columns, not {widths}.")
+    larger = int(features[1].shape[0] >= features[0].shape[0])
+    warn_of_large_column(
+        (queries, references)[larger], Table(features[larger]), None, by_angle=True
+    )
+    with naming_odd_vectors(queries), naming_odd_vectors(references):
+        return find_nearest(*tables, at_least, recall)
+
+
+def find_nearest(
+    queries: Table | Features, references: Table | Features, at_least: Any, recall: float
+) -> Matches:
+    """`nearest`, for rows of one width that are read already."""
     at_least = _AT_LEAST.read(at_least, "at_least")
     _AT_LEAST.check(at_least, "at_least", jnp.float32)
-    return run_staged(_nearest, *tables, at_least, recall=as_recall(recall))
+    return run_staged(_nearest, queries, references, at_least, recall=as_recall(recall))
 
 
 def _as_rows(data: Any, name: str, sparse: bool) -> Any:
@@ -100,20 +125,20 @@ def _nearest(first: Any, second: Any, at_least: Any, *, recall: float) -> Matche
     checks = own | theirs | in_range
     found, pairs = no_match(queries.size, limit.dtype), jnp.float32(queries.size * references.size)
     if not known(checks.usable, True):
-        return _conclude(found, references.size, checks, False)
+        return _conclude(found, references.size, checks, at_least, False)
     if at_least is not None:
         references = narrowed(references, jnp.ones(references.size, bool), limit, pairs)
         queries = queries.like(references)  # type: ignore[arg-type]
     if recall < 1 and known(pairs, 0) > QUICK_PAIRS:
         quick = quick_match(queries, references, limit, recall)
         if quick is not None:
-            return _conclude(quick, references.size, checks, True)
+            return _conclude(quick, references.size, checks, at_least, True)
     announce(pairs, references)
     asking, listed = (Listing(jnp.arange(x.size), jnp.int32(x.size)) for x in (queries, references))
     for part, _ in parts_of(queries, asking):
         matched = match_listing(part, jnp.full(len(part.rows), limit), references, listed, False)
         found = _record(found, matched, part.rows)
-    return _conclude(found, references.size, checks, recall < 1)
+    return _conclude(found, references.size, checks, at_least, recall < 1)
 
 
 def _bound(source: Any, name: str) -> tuple[UnitRows, Diagnosis]:
@@ -137,8 +162,12 @@ def _record(found: Match, matched: Match, rows: jax.Array) -> Match:
 
 
 @stage("approximate")
-def _conclude(matched: Match, size: int, checks: Diagnosis, approximate: bool) -> Matches:
+def _conclude(
+    matched: Match, size: int, checks: Diagnosis, at_least: Any, approximate: bool
+) -> Matches:
     found = (matched.rows < NONE) & checks.usable
-    similarity = jnp.where(found, jnp.maximum(1 - matched.gaps, -1), -jnp.inf)
+    # Rounding may have left a cosine just short of the least that it can be.
+    least = jnp.asarray(-1 if at_least is None else at_least, matched.gaps.dtype)
+    similarity = jnp.where(found, jnp.maximum(1 - matched.gaps, least), -jnp.inf)
     indices = jnp.where(found, matched.rows, size).astype(jnp.int32)
     return Matches(indices, similarity, found, approximate, checks)

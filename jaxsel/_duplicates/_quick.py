@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from .._core.compilation import stage
 from .._neighbors import Effort, Neighbors, fill_rows, known, members_of, nearest, order_by, spread
+from ._forest import flattened, link
 from ._match import NONE, Listing, Match, match_listing, no_match, parts_of
 from ._rows import BATCH, Part, UnitRows
 from ._sweep import sweep
@@ -129,17 +130,10 @@ def _turns(listing: Listing) -> tuple[jax.Array, jax.Array]:
 @stage()
 def _linked(labels: jax.Array, found: Neighbors, radius: jax.Array, groups: Any) -> jax.Array:
     """Connected components, each named by its least row, once near neighbours are linked too."""
-    rows = jnp.arange(len(labels))[:, None]
+    rows = jnp.indices(found.indices.shape, jnp.int32)[0]
     near = found.distances <= radius + 64 * jnp.finfo(radius.dtype).eps
     near &= True if groups is None else groups[found.indices] == groups[:, None]
-    others = jnp.where(near, found.indices, rows)
-
-    def join(labels: jax.Array) -> jax.Array:
-        own, theirs = labels[:, None], labels[others]
-        labels = labels.at[jnp.maximum(own, theirs)].min(jnp.minimum(own, theirs))
-        return jax.lax.while_loop(lambda x: jnp.any(x != x[x]), lambda x: x[x], labels)
-
-    return jax.lax.while_loop(lambda x: jnp.any(x[:, None] != x[others]), join, labels)
+    return flattened(link(labels, rows, jnp.where(near, found.indices, rows)))
 
 
 @stage()

@@ -6,6 +6,7 @@ and then the length of the rest: x · y ≤ head(x) · head(y) + ‖rest(x)‖ �
 holds the length within each bucket of columns, and the bound is again Cauchy and Schwarz's.
 """
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ import jax.numpy as jnp
 from .._core.compilation import stage
 from .._core.inputs import Features, is_bcoo
 from .._core.numerics import safe_divisor
-from .._core.operators import Bound, bind_compiled, clean, map_entries, row_peaks, row_sums
+from .._core.operators import Bound, bind_compiled, clean, map_entries, row_peaks
 from .._core.records import record, static
 from .._neighbors import Table, bind_table, hashed, known, spread, when
 from .._optim import leading_eigenpairs
@@ -250,10 +251,26 @@ def _unit_entries(features: Features, valid: jax.Array) -> Any:
     features, diagnosis = clean(features, valid)
     peaks = safe_divisor(row_peaks(features))
     features = map_entries(lambda x, rows: x / peaks[rows], features)
-    lengths = jnp.sqrt(safe_divisor(row_sums(jnp.square, features)))
     owners, columns = features.indices.T.astype(jnp.int32)
+    lengths = jnp.sqrt(safe_divisor(_exact_sums(features.data**2, owners, *features.shape)))
     steps = jnp.where(jnp.diff(owners) == 0, jnp.diff(columns), jnp.diff(owners))
     return (owners, columns, features.data / lengths[owners]), jnp.all(steps >= 0), diagnosis
+
+
+def _exact_sums(terms: jax.Array, owners: jax.Array, size: int, width: int) -> jax.Array:
+    """Each row's sum of at most `width` terms from 0 to 1, whatever the order of the additions.
+
+    A GPU adds scattered floats in any order, which would give equal rows different lengths. So the
+    terms are cut into digits, in a base small enough that each digit's sum fits an int32.
+    """
+    carried = min(width, len(terms)).bit_length()
+    bits, sums = max(31 - carried, 1), []
+    for place in range(1, -(-(jnp.finfo(terms.dtype).nmant + 1 + carried) // bits) + 1):
+        digits, terms = jnp.floor(terms * 2.0**bits), terms * 2.0**bits
+        total = jax.ops.segment_sum(digits.astype(jnp.int32), owners, size)
+        sums.append(total.astype(terms.dtype) * 2.0 ** (-bits * place))
+        terms -= digits
+    return functools.reduce(jnp.add, reversed(sums))
 
 
 @stage()

@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 
 import jaxsel
 from jaxsel import SelectionError, Status, kernels
-from jaxsel._duplicates import _match, _quick
+from jaxsel._duplicates import _match, _quick, _rows
 
 SIZE, WIDTH, THRESHOLD = 5120, 64, 0.95
 
@@ -127,6 +127,50 @@ def test_a_threshold_of_one_drops_equal_rows_and_no_others(rng):
         assert jaxsel.deduplicate(data, 1).original.tolist() == [*range(300)] * 2
     assert jaxsel.deduplicate(load_wine().data, 1).keep.all()
     assert jaxsel.nearest(bits[::-1], bits, at_least=1).indices.tolist() == [*range(300)][::-1]
+
+
+def test_a_traced_threshold_of_one_finds_parallel_rows():
+    rows = POINTS[:45]
+    assert jaxsel.nearest(rows, 3 * rows, at_least=1).found.all()
+    copies = jax.jit(jaxsel.deduplicate)(np.vstack([rows, 3 * rows]), 1.0)
+    assert copies.original.tolist() == [*range(45)] * 2
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_a_pair_exactly_at_the_threshold_matches(container, rng):
+    """Each pair of rows has so many ones, of which it shares a known number."""
+    cases = np.array([(10, 8), (10, 7), (3, 1), (50, 49), (700, 630), (700, 35), (760, 759)])
+    pairs, (ones, shared) = np.arange(600) % 300, cases[np.arange(300) % 7].T[..., None]
+    places = rng.permuted(np.tile(np.arange(1536), (300, 1)), axis=1)
+    rows = places < ones, (places >= ones - shared) & (places < 2 * ones - shared)
+    data, cosines = container(np.vstack(rows).astype(int)), (shared / ones)[:, 0]
+    for cosine in cosines[:7]:
+        copies = jaxsel.deduplicate(data, cosine, groups=pairs)
+        np.testing.assert_array_equal(~copies.keep[300:], cosines >= cosine)
+        assert copies.similarity.min() >= np.float32(cosine)
+        above = jaxsel.deduplicate(data, cosine + 5e-6, groups=pairs)
+        np.testing.assert_array_equal(~above.keep[300:], cosines > cosine)
+
+
+def test_one_hot_rows_that_agree_in_8_of_10_fields_match_at_four_fifths(rng):
+    fields = rng.integers(2, size=(90, 10))
+    rows = np.pad(np.eye(2, dtype="f")[fields].reshape(90, 20), ((0, 0), (0, WIDTH - 20)))
+    agree = (fields[:, None] == fields).sum(axis=2) >= 8
+    found = jaxsel.nearest(rows[:45], rows[45:], at_least=0.8).found
+    assert found.tolist() == agree[:45, 45:].any(axis=1).tolist()
+    for data in rows, kernels.Linear(normalize(rows)):
+        assert jaxsel.deduplicate(data, 0.8).original.tolist() == one_by_one(rows, 0.79).tolist()
+
+
+def test_the_search_uses_no_arithmetic_that_a_gpu_rounds_differently(rng):
+    words = BCOO.from_scipy_sparse(scipy.sparse.csr_array(POINTS[:9]))
+    assert " pow " not in str(jax.make_jaxpr(lambda x: jaxsel.deduplicate(x, 1).keep)(words))
+    terms, owners = rng.random(6000, np.float32) ** 8, np.arange(6000) % 2
+    sums = [
+        _rows._exact_sums(terms[x], owners[x], 2, 3000) for x in (np.s_[:], rng.permutation(6000))
+    ]
+    np.testing.assert_array_equal(*sums)
+    np.testing.assert_allclose(sums[0], np.bincount(owners, terms), rtol=2e-7)
 
 
 def test_a_mass_of_equal_rows_leaves_the_newest(rng):

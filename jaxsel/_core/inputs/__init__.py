@@ -10,14 +10,25 @@ from ._arrays import (
     as_real,
     as_switch,
     fits_jax,
+    naming_odd_vectors,
     on_device,
     refuse_gap,
     sparse_features,
     stack_samples,
 )
 from ._classes import Classes, as_classes, as_ranks, check_classes, read_classes
-from ._containers import as_csr, count_rows_of, is_bcoo, is_jax_sparse, is_scipy, is_sparse, rows_of
-from ._frames import RECIPE, is_instance
+from ._containers import (
+    as_csr,
+    count_rows_of,
+    has_vectors,
+    is_bcoo,
+    is_jax_sparse,
+    is_scipy,
+    is_sparse,
+    read_vectors,
+    rows_of,
+)
+from ._frames import RECIPE, aligned, is_frame_or_column, is_instance
 from ._keywords import (
     Count,
     Importance,
@@ -31,7 +42,26 @@ from ._keywords import (
     Subset,
     Switch,
 )
-from ._partitioned import is_dask, lazy_rows, partitions_of
+from ._lazy_rows import lazy_rows
+from ._origin import (
+    Digest,
+    Origin,
+    Reading,
+    digest_features,
+    digest_index,
+    joined,
+    keeps_origin,
+    origin_of,
+    refuse_change,
+    with_origin,
+)
+from ._partitioned import (
+    in_memory,
+    is_dask,
+    partitions_of,
+    removing_spills,
+    shuffled_partitions,
+)
 from ._pool import (
     Pool,
     as_indices,
@@ -46,3 +76,4 @@ from ._pool import (
 )
 from ._probabilities import Probabilities
 from ._signatures import asks_for, parameters_of
+from ._vectors import NULL, Vectors, commonest_length

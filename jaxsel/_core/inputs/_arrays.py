@@ -1,7 +1,9 @@
 """Turning whatever the caller has into arrays. Only shapes and types are judged here."""
 
+import contextlib
 import numbers
 import operator
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -14,9 +16,19 @@ from ..compilation import as_threefry
 from ..records import with_fields
 from ..status import SelectionError
 from ..tracing import aligned_zeros, is_traced
-from ._containers import as_bcoo, is_jax_sparse, is_missing, is_sparse, side_by_side, to_numpy
-from ._frames import RECIPE, columns_of, is_matrix
-from ._partitioned import refuse_shards
+from ._containers import (
+    as_bcoo,
+    column_stack,
+    count_rows_of,
+    is_jax_sparse,
+    is_missing,
+    is_sparse,
+    read_vectors,
+    to_numpy,
+)
+from ._frames import RECIPE, aligned, columns_of, is_matrix
+from ._partitioned import in_memory, refuse_shards
+from ._vectors import NULL, commonest_length
 
 # A `jax.Array` or a `BCOO`. Sparse modules are slow to import, so they load only for sparse data.
 Features = Any
@@ -35,8 +47,9 @@ def as_array(value: Any) -> Any:
 
 def as_real(value: Any, name: str) -> Any:
     """`as_array`, in float32 or in the wider type that the values need."""
+    value = in_memory(value)
     if not is_matrix(value) and (columns := columns_of(value)) is not None:
-        return side_by_side([as_real(x, f"Column {label!r} of {name}") for label, x in columns])
+        return column_stack([as_real(x, f"Column {label!r} of {name}") for label, x in columns])
     array = as_array(value)
     if array.dtype == object:
         array = _cells_as_real(array, name)
@@ -67,8 +80,35 @@ def _cells_as_real(cells: np.ndarray, name: str) -> np.ndarray:
     return cells.astype(np.float64)
 
 
+@contextlib.contextmanager
+def naming_odd_vectors(table: Any, valid: np.ndarray | bool = True) -> Iterator[None]:
+    """If a call in here is refused, and a `valid` vector has an odd length, give that as the cause.
+
+    Such a vector was read as NaN, since only the call knows whether its row counts.
+    """
+    try:
+        yield
+    except SelectionError:
+        _refuse_odd_vectors(table, valid)
+        raise
+
+
+def _refuse_odd_vectors(table: Any, counted: np.ndarray | bool) -> None:
+    for label, column in columns_of(table) or [(None, table)]:
+        if (vectors := read_vectors(column)) is not None:
+            lengths, usual = vectors.lengths, commonest_length(vectors.lengths)
+            odd = np.flatnonzero((lengths != usual) & (lengths != NULL) & counted)
+            if len(odd):
+                raise SelectionError(
+                    f"The vectors in {'a column' if label is None else f'column {label!r}'} must "
+                    f"have one length, but most have shape ({usual},) and row {odd[0]} has "
+                    f"({lengths[odd[0]]},). Repair it, or leave it out."
+                ) from None
+
+
 def refuse_gap(table: Any, row: int) -> None:
-    """If a row of a frame holds NaN or infinity, say in which column."""
+    """For a row that was read as NaN or infinity, name the odd vector or the frame's column."""
+    _refuse_odd_vectors(table, np.arange(count_rows_of(table)) == row)
     for label, column in columns_of(table) or ():
         if not np.isfinite(as_real(column, "features")[row : row + 1]).all():
             raise SelectionError(
@@ -145,6 +185,7 @@ def as_features(value: Any, room: int | None = None) -> Features:
 
 def stack_samples(samples: list[Any]) -> tuple[Any, list[int]]:
     """Several tables as one, still at their own precision; and their numbers of rows."""
+    samples = [aligned(x, samples[0], "a sample") for x in samples]
     tables: list[Any] = [
         as_features(x) if is_sparse(x) else as_matrix(x, "A sample") for x in samples
     ]

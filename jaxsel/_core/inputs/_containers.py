@@ -3,6 +3,7 @@
 None of those libraries is imported.
 """
 
+import itertools
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,17 @@ import scipy
 
 from ..records import with_fields
 from ..status import SelectionError
-from ._frames import columns_of, is_instance, is_matrix, read_series, without_views
+from ._frames import (
+    as_series,
+    columns_of,
+    is_instance,
+    is_matrix,
+    read_series,
+    refuse_query,
+    without_views,
+)
+from ._partitioned import in_memory
+from ._vectors import NULL, Vectors, flattened, with_gaps
 
 
 def is_sparse(value: Any) -> bool:
@@ -57,27 +68,61 @@ def is_missing(cell: Any) -> bool:
 
 
 def to_numpy(value: Any) -> np.ndarray:
-    """A dense container as an array, with NaN in its gaps. A column of vectors becomes a table."""
+    """A dense container as an array, with NaN in its gaps.
+
+    A column of vectors becomes a table, in which a vector of an odd length is a gap too.
+    """
+    if type(value) is np.ndarray and value.dtype != object:
+        return value
+    value = in_memory(value)
     if isinstance(value, np.ma.MaskedArray):
-        if np.ma.is_masked(value):
-            return _unpacked(_with_gaps(value.compressed(), np.ma.getmaskarray(value)))
-        value = value.data
+        masked = np.ma.is_masked(value)
+        value = with_gaps(value.compressed(), np.ma.getmaskarray(value)) if masked else value.data
     elif _is_tensor(type(value)):  # NumPy lacks PyTorch's bfloat16
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value
     elif isinstance(value, list | tuple):
         value = _from_items(value)
-    elif (column := read_series(value)) is not None:
-        value = _with_gaps(column.values, column.missing)
+    elif (series := as_series(value)) is not None:
+        if (vectors := read_vectors(series)) is not None:
+            return vectors.table()
+        return with_gaps(*read_series(series)[:2])  # type: ignore[index]
     elif not is_matrix(value) and (columns := columns_of(value)) is not None:
-        return side_by_side([to_numpy(column) for _, column in columns])
+        return column_stack([to_numpy(column) for _, column in columns])
+    else:
+        refuse_query(value)
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise SelectionError(f"Expected an array whose rows have one length: {error}") from None
     if array.dtype == object and array.ndim == 2 and any(map(_holds_vectors, array.T)):
-        return side_by_side([_unpacked(column) for column in array.T])
-    return _unpacked(array)
+        return column_stack([to_numpy(column) for column in array.T])
+    return array if (vectors := read_vectors(array)) is None else vectors.table()
+
+
+def read_vectors(column: Any) -> Vectors | None:
+    """A column whose cells are vectors, from any library. None for anything else."""
+    if (series := as_series(column)) is not None:
+        column = series.to_native()
+        if (lists := flattened(column)) is not None:
+            return Vectors(to_numpy(lists[0]), lists[1])
+        column = series.to_numpy() if str(series.dtype) in ("Object", "Unknown") else None
+    if not (isinstance(column, np.ndarray) and _holds_vectors(column)):
+        return None
+    cells, kinds = column.tolist(), set(map(type, column))
+    sized = {x for x in kinds if hasattr(x, "__len__") and not issubclass(x, str | bytes | Mapping)}
+    try:
+        lengths = np.array([len(x) if type(x) in sized else NULL for x in cells])
+        vectors = list(itertools.compress(cells, (lengths > 0).tolist()))
+        entries = np.concatenate(_from_items(vectors) or [[]])
+    except (TypeError, ValueError) as error:
+        raise SelectionError(f"The cells of a column must have one shape: {error}") from None
+    return Vectors(to_numpy(entries), lengths)
+
+
+def has_vectors(table: Any) -> bool:
+    """Whether this is a column of vectors, or a frame that has one."""
+    return any(read_vectors(x) is not None for _, x in columns_of(table) or [(None, table)])
 
 
 def _is_tensor(kind: type) -> bool:
@@ -94,20 +139,7 @@ def _from_items(items: list[Any] | tuple[Any, ...]) -> Any:
     return items
 
 
-def _with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    """The values in the places that are not `missing`, and NaN or NaT in those that are."""
-    if not missing.any():
-        return values
-    shape, kind = (*missing.shape, *values.shape[1:]), values.dtype.kind
-    if kind in "mM":
-        whole = np.full(shape, "NaT", values.dtype)
-    else:
-        whole = np.full(shape, np.nan, object if kind in "OSUT" else np.result_type(values, "f"))
-    whole[~missing] = values
-    return whole
-
-
-def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+def column_stack(columns: list[np.ndarray]) -> np.ndarray:
     """Columns and tables as one table, of objects unless all hold numbers."""
     # A date keeps its type only as a scalar in a list, and a refusal has to see it.
     parts = [np.array(list(x), object) if x.dtype.kind in "mM" else x for x in columns]
@@ -119,31 +151,16 @@ def _holds_vectors(column: np.ndarray) -> bool:
     if column.dtype != object or column.ndim != 1:
         return False
     first: Any = next((cell for cell in column if not _is_blank(cell)), None)
-    return np.ndim(first) > 0
+    return isinstance(first, list | tuple) or getattr(first, "ndim", 0) > 0
 
 
 def _is_blank(cell: Any) -> bool:
     return is_missing(cell) or (isinstance(cell, float) and np.isnan(cell))
 
 
-def _unpacked(column: np.ndarray) -> np.ndarray:
-    """A column of vectors as a table, with NaN where a vector is missing."""
-    if not _holds_vectors(column):
-        return column
-    missing = np.array([_is_blank(cell) for cell in column])
-    rows = np.flatnonzero(~missing)
-    vectors = [to_numpy(cell) for cell in column[rows]]
-    for row, vector in zip(rows, vectors, strict=True):
-        if vector.shape != vectors[0].shape:
-            raise SelectionError(
-                f"The vectors in a column must have one length, but row {rows[0]} has shape "
-                f"{vectors[0].shape} and row {row} has {vector.shape}."
-            )
-    return _with_gaps(np.stack(vectors), missing)
-
-
 def count_rows_of(table: Any) -> int:
     """The length of the first axis of any table."""
+    refuse_query(table)
     shape = getattr(table, "shape", None)
     if shape is None and hasattr(table, "__len__"):
         return len(table)

@@ -9,8 +9,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..status import SelectionError
+
 RECIPE = 'See "A table with categories and gaps" in the guide (docs/label.md).'
 _NO_FRAME = np.ndarray, np.generic, list, tuple, int, float, jax.Array
+_QUERIES = (
+    ("polars", "LazyFrame", ".collect()"),
+    ("pyarrow.dataset", "Dataset", ".to_table()"),
+    ("pyarrow.dataset", "Scanner", ".to_table()"),
+    ("pyarrow.parquet", "ParquetDataset", ".read()"),
+    ("pyarrow.parquet", "ParquetFile", ".read()"),
+    ("pyarrow", "RecordBatchReader", ".read_all()"),
+    ("datasets", "IterableDataset", "Dataset.from_list(list(...))"),
+    ("datasets", "IterableColumn", "list(...)"),
+    ("duckdb", "DuckDBPyRelation", ".df()"),
+)
 
 
 class Column(NamedTuple):
@@ -28,19 +41,76 @@ def is_instance(value: Any, module: str, *classes: str) -> bool:
     return any(isinstance(value, getattr(loaded, name, ())) for name in classes)
 
 
-def read_series(value: Any) -> Column | None:
-    """A column of pandas, polars, Arrow or Hugging Face. None for anything else."""
-    if isinstance(value, _NO_FRAME):
+def as_series(value: Any) -> Any:
+    """A column of pandas, polars, Arrow or Hugging Face, as narwhals'. None for anything else."""
+    if not (hasattr(value, "to_numpy") or is_instance(value, "datasets", "Column")):
         return None
     import narwhals.stable.v2 as nw
 
-    series = _wrapped(value)
-    if not isinstance(series, nw.Series):
+    series = None if is_instance(value, "pandas", "DataFrame") else _wrapped(value)
+    return series if isinstance(series, nw.Series) else None
+
+
+def read_series(value: Any) -> Column | None:
+    """A column of pandas, polars, Arrow or Hugging Face. None for anything else."""
+    if (series := as_series(value)) is None:
         return None
     missing = series.is_null().to_numpy()
     values = (series.drop_nulls() if missing.any() else series).to_numpy()
     has_zone = values.dtype.kind == "M" and getattr(series.dtype, "time_zone", None) is not None
-    return Column(values, missing, getattr(value, "column_name", series.name), has_zone)
+    return Column(values, missing, series.name, has_zone)
+
+
+def names_of(value: Any) -> list[Any] | None:
+    """The names of a frame's columns, which are not read. None for anything else."""
+    if _is_stored(value):
+        return list(value.format["columns"])
+    if is_instance(value, "pyarrow", "Table", "RecordBatch"):
+        return value.column_names
+    frames = "pandas", "polars", "dask.dataframe"
+    return list(value.columns) if any(is_instance(value, x, "DataFrame") for x in frames) else None
+
+
+def is_frame_or_column(value: Any) -> bool:
+    """Whether this is a frame or a column in memory, or a frame of Dask's."""
+    return names_of(value) is not None or as_series(value) is not None
+
+
+def select_columns(frame: Any, names: list[Any]) -> Any:
+    """Some columns of a frame that `names_of` knows, in the order given."""
+    if _is_stored(frame):
+        return frame.select_columns(names).with_format("arrow")[:].select(names)
+    if is_instance(frame, "pyarrow", "Table", "RecordBatch"):
+        return frame.select(names)
+    return frame[names]
+
+
+def aligned(table: Any, like: Any, name: str) -> Any:
+    """A frame with its columns in the order of another's, if both have the same names.
+
+    Frames that share no name, and all other tables, are matched by position.
+    """
+    own, wanted = names_of(table), names_of(like)
+    if own is None or wanted is None or len(own) != len(wanted):
+        return table
+    shared = set(own) & set(wanted)
+    moved = [x for x, y in zip(own, wanted, strict=True) if x != y and x in shared]
+    if moved and len(shared) < len(own):
+        raise SelectionError(
+            f"Column {moved[0]!r} of {name} is in another place than in the table that it is "
+            "compared with, and the names do not pair off. Give both the same columns."
+        )
+    return select_columns(table, wanted) if moved else table
+
+
+def refuse_query(value: Any) -> None:
+    """If a table is only a plan for reading one, say how to get its rows."""
+    for module, kind, cure in _QUERIES:
+        if is_instance(value, module, kind):
+            raise SelectionError(
+                f"A {module}.{kind} holds no rows yet. Collect it first, with {cure}. If it does "
+                "not fit in memory, read it with Dask (docs/cluster.md)."
+            )
 
 
 def columns_of(value: Any) -> list[tuple[Any, Any]] | None:
@@ -68,8 +138,9 @@ def _wrapped(value: Any) -> Any:
     import narwhals.stable.v2 as nw
 
     if is_instance(value, "datasets", "Column") and _is_stored(value.source):
-        value = value.source.select_columns(value.column_name).with_format("arrow")[:].column(0)
-    elif _is_stored(value):
+        name = value.column_name
+        return _wrapped(select_columns(value.source, [name]).column(0)).alias(name)
+    if _is_stored(value):
         value = value.with_format("arrow", value.format["columns"])[:]
     elif is_instance(value, "pyarrow", "Array"):
         value = sys.modules["pyarrow"].chunked_array([value])

@@ -1,10 +1,17 @@
-"""Dask's collections: knowing one, showing how to make one, and taking rows of one.
+"""Dask's collections: knowing one, showing how to make one, and reading one faithfully.
+
+A collection is computed anew at each reading, so a row's position means something only if every
+reading gives the same rows in the same order.
 
 A collection means that Dask is loaded, and only then is it imported here.
 """
 
 import contextlib
 import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -12,16 +19,23 @@ import numpy as np
 from ..status import SelectionError
 from ._frames import is_instance
 
-_TURN = "__jaxsel_turn__"  # a column, while rows are put in the order of the picks
+PERSIST = "Call persist() on it first, or write it to Parquet and read that."
+EXACT_IN_FLOAT64 = 2**53  # the whole numbers below this size
 _ON_DASK = "select, deduplicate, nearest and explain take that without joining it (docs/cluster.md)"
+# Kinds of step in Dask's plans.
+_PLANNED_UNREAD = "IO", "Blockwise", "Concat", "Merge", "ShuffleBase", "ApplyConcatApply"
+_SHUFFLES = "ShuffleBase", "HashJoinP2P"
+_SPILL_FOLDER: ContextVar[str | None] = ContextVar("spill_folder", default=None)
+_configuring = threading.Lock()
 
 
 def is_dask(value: Any) -> bool:
     """Whether this is an array, a frame or a column of Dask's."""
-    return is_instance(value, "dask.array", "Array") or _is_frame(value)
+    return is_instance(value, "dask.array", "Array") or is_dask_frame(value)
 
 
-def _is_frame(value: Any) -> bool:
+def is_dask_frame(value: Any) -> bool:
+    """Whether this is a frame or a column of Dask's."""
     return is_instance(value, "dask.dataframe", "DataFrame", "Series")
 
 
@@ -43,73 +57,159 @@ def refuse_shards(value: Any, name: str) -> None:
         )
 
 
+def in_memory(value: Any) -> Any:
+    """A Dask collection as pandas' or NumPy's, and anything else as it is."""
+    if not is_dask(value):
+        return value
+    import dask
+
+    if not is_dask_frame(value):
+        return with_checked_integers(value).compute()
+    import pandas as pd
+
+    with removing_spills():
+        partitions = dask.compute(*partitions_of(value))
+    # An empty partition may have other types, which would turn integers into floats.
+    return pd.concat([x for x in partitions if len(x)] or partitions[:1])
+
+
 def partitions_of(frame: Any) -> list[Any]:
-    """A frame's partitions, delayed. Only the columns in use are read.
+    """The caller's frame or column as delayed partitions, unless its order is left to chance."""
+    import dask
 
-    Dask's full optimisation would also join partitions, as if all columns were equally wide.
-    """
-    return frame.simplify().to_delayed(optimize_graph=False)
+    # Dask's full optimisation joins partitions as if all columns were equally wide. It is used only
+    # where it must be: a step that is planned by reading the data expects the joined partitions.
+    simple = frame.expr.simplify()
+    joins = not all(_is_a(step, *_PLANNED_UNREAD) for step in simple.walk())
+    plan = frame.optimize(fuse=False).expr if joins else simple.lower_completely()
+    if _is_unordered(plan, _SHUFFLES if joins else ("DiskShuffle",), {}):
+        raise SelectionError(
+            "This Dask frame comes from a shuffle, a merge, or a sort or set_index with ties, so "
+            f"each reading may give its rows in another order. {PERSIST}"
+        )
+    declared = dask.delayed(frame._meta, traverse=False)
+    return [dask.delayed(_with_integers)(x, declared) for x in _delayed(plan)]
 
 
-def lazy_rows(table: Any, positions: np.ndarray) -> tuple[Any, int]:
-    """A collection's rows at some positions, in that order; and how many rows it has in all."""
-    if not _is_frame(table):
-        table = table.copy().compute_chunk_sizes() if np.isnan(table.shape[0]) else table
-        return table[positions[positions < len(table)]], len(table)
-    if table.ndim == 1:
-        rows, size = lazy_rows(table.to_frame(name="values"), positions)
-        return rows["values"].rename(table.name), size
+def shuffled_partitions(frame: Any) -> list[Any]:
+    """The delayed partitions of a shuffle of our own, whose rows may come in any order."""
+    return _delayed(frame.optimize().expr)
+
+
+def _delayed(plan: Any) -> list[Any]:
     import dask.dataframe
 
-    partitions = partitions_of(table)
-    sizes, types = zip(*dask.compute(*map(dask.delayed(_describe), partitions)), strict=True)
-    starts, turns = np.cumsum([0, *sizes]), np.argsort(positions, kind="stable")
-    runs = np.split(turns, np.searchsorted(positions[turns], starts[1:]))
-    pieces = [
-        dask.delayed(_take)(partition, positions[run] - start, run)
-        for partition, start, run in zip(partitions, starts, runs, strict=False)
-        if len(run)
-    ]
-    blank = _take(table._meta, turns[:0], turns[:0])
-    with dask.config.set({"dataframe.convert-string": False}):  # or vectors would become text
-        rows = dask.dataframe.from_delayed(pieces or dask.delayed(blank), blank, verify_meta=False)
-    rows = rows.sort_values(_TURN) if np.any(np.diff(positions) < 0) else rows
-    declared = _declared(table._meta, types)
-    return rows.map_partitions(_finish, meta=declared, enforce_metadata=False), int(starts[-1])
+    with configured({"temporary-directory": _SPILL_FOLDER.get() or _temporary_directory()}):
+        return dask.dataframe.dask_expr.new_collection(plan).to_delayed(optimize_graph=False)
 
 
-def _describe(partition: Any) -> tuple[int, dict[Any, Any]]:
-    """Its length, and Arrow's types for those of its columns of objects that have one."""
-    import pyarrow as pa
-
-    types = {}
-    for label, column in partition.items():
-        if column.dtype == object:
-            with contextlib.suppress(pa.ArrowException):
-                types[label] = pa.infer_type(column.to_numpy(), from_pandas=True)
-    return len(partition), types
+def _is_a(step: Any, *kinds: str) -> bool:
+    """`isinstance` for a step of Dask's plan, whose classes are private."""
+    return any(kind.__name__ in kinds for kind in type(step).__mro__)
 
 
-def _declared(blank: Any, types: tuple[dict[Any, Any], ...]) -> Any:
-    """An empty frame from which `to_parquet` infers the right schema. It takes objects for text.
+def _is_unordered(step: Any, shuffles: tuple[str, ...], known: dict[str, bool]) -> bool:
+    """Whether two readings of a step's result, perhaps of other columns, may differ in order.
 
-    The partitions keep their objects, since pandas cannot read the lists that it writes of Arrow's.
+    A shuffle on disk appends rows as they arrive. Other `shuffles`, and the order in which a sort
+    leaves ties, depend on how partitions were joined. A sort with no ties settles any order.
     """
+    if step._name not in known:
+        if _is_a(step, "SortValuesBlockwise", "SortIndexBlockwise"):
+            in_parts = any(x.npartitions > 1 or _is_a(x, "FusedIO") for x in step.walk())
+            known[step._name] = in_parts and _has_ties(step)
+        else:
+            inputs = (_is_unordered(x, shuffles, known) for x in step.dependencies())
+            known[step._name] = _is_a(step, *shuffles) or any(inputs)
+    return known[step._name]
+
+
+def _has_ties(sort: Any) -> bool:
+    import dask
+
+    by = getattr(sort, "sort_kwargs", {}).get("by")
+
+    def has_ties(partition: Any) -> bool:
+        return (partition.index if by is None else partition[by]).duplicated().any()
+
+    with removing_spills():
+        return any(dask.compute(*map(dask.delayed(has_ties), _delayed(sort))))
+
+
+def _with_integers(partition: Any, declared: Any) -> Any:
+    """A partition with its `declared` integers, which pandas turns into floats beside a null."""
     import pandas as pd
-    import pyarrow as pa
 
-    blank = blank.copy()
-    for label in set(types[0]).intersection(*types):
-        with contextlib.suppress(pa.ArrowException):
-            schemas = [pa.schema({"column": each[label]}) for each in types]
-            common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-            blank[label] = pd.array([], pd.ArrowDtype(common))
-    return blank
-
-
-def _take(partition: Any, rows: np.ndarray, turns: np.ndarray) -> Any:
-    return partition.iloc[rows].assign(**{_TURN: turns})
+    if partition.ndim == 1:
+        if not _lost_its_type(partition, declared.dtype, f"Column {partition.name!r}"):
+            return partition
+        return partition.astype(pd.array(np.zeros(0, declared.dtype)).dtype)
+    partition = partition.copy(deep=False)
+    for label, dtype in declared.dtypes.items():
+        if dtype.kind in "iu" and label in partition:
+            partition[label] = _with_integers(partition[label], declared[label])
+    return partition
 
 
-def _finish(partition: Any) -> Any:
-    return partition.drop(columns=_TURN)
+def with_checked_integers(array: Any) -> Any:
+    """A Dask array that refuses to be read if a null has rounded its integers."""
+
+    def checked(block: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        _lost_its_type(block, dtype, "A Dask array")
+        return block
+
+    if array.dtype.kind not in "iu":
+        return array
+    return array.map_blocks(checked, array.dtype, meta=array._meta)
+
+
+def _lost_its_type(values: Any, declared: Any, name: str) -> bool:
+    """Whether integers have become floats because of a null. If that rounded any, it refuses."""
+    if not (isinstance(declared, np.dtype) and declared.kind in "iu" and values.dtype == float):
+        return False
+    values = np.asarray(values)
+    missing = np.isnan(values)
+    if not missing.any() or np.any(values[~missing] % 1):
+        return False
+    if np.any(np.abs(values) >= EXACT_IN_FLOAT64):
+        refuse_rounded(name, "numpy_nullable")
+    return True
+
+
+def refuse_rounded(name: str, backend: str) -> None:
+    raise SelectionError(
+        f"{name} holds 64-bit integers and a null, so pandas has read them as floats, which "
+        f'changes them. Read the frame with dtype_backend="{backend}".'
+    )
+
+
+@contextlib.contextmanager
+def removing_spills() -> Iterator[None]:
+    """Shuffles that are planned in here spill to a folder that is removed at the end.
+
+    Dask's local scheduler would keep their files until Python ends.
+    """
+    with tempfile.TemporaryDirectory(
+        prefix="jaxsel-", dir=_temporary_directory(), ignore_cleanup_errors=True
+    ) as folder:
+        token = _SPILL_FOLDER.set(folder)
+        try:
+            yield
+        finally:
+            _SPILL_FOLDER.reset(token)
+
+
+def _temporary_directory() -> str | None:
+    import dask
+
+    with _configuring:
+        return dask.config.get("temporary-directory", None)
+
+
+@contextlib.contextmanager
+def configured(settings: dict[str, Any]) -> Iterator[None]:
+    """`dask.config.set`, by one thread at a time, since overlapping ones restore wrong values."""
+    import dask
+
+    with _configuring, dask.config.set(settings):
+        yield
