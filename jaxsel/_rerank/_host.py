@@ -90,6 +90,7 @@ def _search_in_order(
     variances = embedded.astype(units.dtype)
     factor = np.zeros((min(shown + k, units.shape[1]), len(units)), units.dtype)
     known, closed = None if embedded.all() else embedded, np.zeros_like(variances)
+    closest = np.zeros_like(variances)
     picks: list[Any] = []
     least, rank = np.inf, 0
     for count in range(shown + k):
@@ -102,15 +103,19 @@ def _search_in_order(
             if count == 0 or ranking.diversity == 0:
                 pick = closed.argmax()
             else:
-                offers = ranking.offers(np, variances, known, count) + closed
+                offers = ranking.offers(np, variances, closest, known, count) + closed
                 pick = ties(offers).argmax()
                 least = min(least, offers[pick])
             picks.append(pick)
             if room is not None:
                 room.take(pick)
         closed[pick] = -np.inf
-        if variances[pick] > _EXHAUSTED and rank < len(factor) and len(picks) < k:
-            row = (units @ units[pick] - factor[:, pick] @ factor) / variances[pick] ** 0.5
+        if len(picks) == k or ranking.diversity == 0:
+            continue
+        cosines = units @ units[pick]
+        np.maximum(closest, cosines, out=closest)
+        if variances[pick] > _EXHAUSTED and rank < len(factor):
+            row = (cosines - factor[:, pick] @ factor) / variances[pick] ** 0.5
             factor[rank], rank = row, rank + 1
             variances -= row * row
     return picks, least

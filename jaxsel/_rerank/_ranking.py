@@ -1,6 +1,14 @@
-"""The objective of `rerank`."""
+"""The objective of `rerank`: (1 − diversity) · z + diversity · log v for each next result.
 
-from typing import Any, ClassVar
+z is its standardised score, and v the share of its unit embedding that the results shown do not
+span, which is its variance in a Cholesky factorisation of the cosines (Chen et al. 2018).
+
+Once the results span every direction, v is 0 for all, and would leave the order to the scores. So
+where v is too small to trust, it is replaced by a small multiple of 1 − c², for the highest cosine
+c with any one result shown. A copy, with c = 1, comes after every distinct result.
+"""
+
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +16,22 @@ import jax.numpy as jnp
 from .._optim import Cholesky, add_pivot, start_cholesky
 from ..extend import Objective, Operator, Pool, per_row, static
 
-# A copy's variance counts as this much, so that past the kernel's rank the scores still decide.
-_LEAST_VARIANCE = 1e-4
-_EXTREME = 1e30
+_LEAST_VARIANCE = 1e-4  # that is well above rounding
+_COPY = 1e-5  # 1 − c² up to this is rounding
+# Gains that no score outweighs. All copies tie, and so come in the order of their scores.
+_GAIN_OF_A_COPY, _EXTREME = -1e20, 1e30
+
+
+class _Shown(NamedTuple):
+    """What is known of the results shown so far."""
+
+    cholesky: Cholesky
+    closest: jax.Array  # each row's highest cosine with any of them, or 0
+    total: jax.Array  # how many they are
 
 
 class Ranking(Objective):
-    """The state is a Cholesky factorisation of the cosines, and the number of results shown."""
+    """Relevance and variety, for `greedy`. The search in NumPy shares its `offers`."""
 
     additive: ClassVar[bool] = False
     standardized: Any = per_row()
@@ -22,25 +39,29 @@ class Ranking(Objective):
     diversity: Any
     slots: int = static(default=0)  # for the labelled rows and the picks
 
-    def start(self, kernel: Operator, pool: Pool) -> tuple[Cholesky, jax.Array]:
-        return start_cholesky(kernel, self.slots), jnp.int32(0)
+    def start(self, kernel: Operator, pool: Pool) -> _Shown:
+        closest = jnp.zeros(kernel.size, kernel.dtype)
+        return _Shown(start_cholesky(kernel, self.slots), closest, jnp.int32(0))
 
-    def gains(self, kernel: Operator, state: tuple[Cholesky, jax.Array]) -> jax.Array:
-        cholesky, count = state
-        gains = self.offers(jnp, cholesky.variances, kernel.diagonal() > 0, count)
+    def gains(self, kernel: Operator, state: _Shown) -> jax.Array:
+        cholesky, closest, count = state
+        gains = self.offers(jnp, cholesky.variances, closest, kernel.diagonal() > 0, count)
         # Where all tie, the priority gives the order of the scores.
         return jnp.where((count == 0) | (self.diversity == 0), 0, gains)
 
-    def add(self, kernel: Operator, state: Any, item: jax.Array) -> tuple[Cholesky, jax.Array]:
-        return add_pivot(kernel, state[0], item), state[1] + 1
+    def add(self, kernel: Operator, state: _Shown, item: jax.Array) -> _Shown:
+        closest = jnp.maximum(state.closest, kernel.column(item))
+        return _Shown(add_pivot(kernel, state.cholesky, item), closest, state.total + 1)
 
     def priority(self, kernel: Operator, pool: Pool) -> jax.Array:
         return -self.places.astype(kernel.dtype)
 
-    def offers(self, xp: Any, variances: Any, embedded: Any, count: Any) -> Any:
+    def offers(self, xp: Any, variances: Any, closest: Any, embedded: Any, count: Any) -> Any:
         """The gains. A row with no embedding waits for its place, and then comes at once."""
-        novelty = xp.log(xp.maximum(variances, _LEAST_VARIANCE))
+        apart = xp.maximum(1 - closest * closest, _COPY)
+        novelty = xp.log(xp.where(variances > _LEAST_VARIANCE, variances, _LEAST_VARIANCE * apart))
         gains = (1 - self.diversity) * self.standardized + self.diversity * novelty
+        gains = xp.where(apart > _COPY, gains, _GAIN_OF_A_COPY)
         if embedded is None:
             return gains
         return xp.where(embedded, gains, xp.where(self.places <= count, _EXTREME, -_EXTREME))

@@ -20,6 +20,7 @@ from .._core.inputs import (
     count_rows_of,
     is_sparse,
     make_pool,
+    naming_odd_vectors,
 )
 from .._core.numerics import safe_divisor
 from .._core.operators import Kernel, Scaled, bind
@@ -50,6 +51,8 @@ def rerank(
     The best result comes first. Each later one maximises (1 − diversity) z + diversity · log v, for
     its standardised score z and the share v of its embedding that the earlier ones do not span.
     That is greedy inference in a DPP (Chen et al. 2018), in logarithms, so that nothing overflows.
+    Once the results span every direction, v is judged by the closest one alone. With any
+    diversity, no copy of a result comes while a distinct one is left.
 
     Args:
         data: Embeddings, compared by their cosine; or a kernel. A row of zeros has no embedding,
@@ -72,6 +75,7 @@ def rerank(
     k, scores = as_count(k, "k"), as_real(scores, "scores")
     if scores.shape == (0,) and not isinstance(data, Kernel) and count_rows_of(data) == 0:
         return _as_selection(np.zeros(0, np.int32), 0, k)  # a query that found nothing
+    given = data
     if not isinstance(data, Kernel):
         data = cosine(data) if is_sparse(data) else as_matrix(data, "features")
     size = data.size if isinstance(data, Kernel) else len(data)
@@ -98,7 +102,8 @@ def rerank(
         kernel = _as_cosine(data)
         rows = padded_size(size, 1, kernel)
         picks = _search(*pad_rows((kernel, ranking, pool), size, rows), coarse_slots(k), shown)
-        picks.diagnosis.report()
+        with naming_odd_vectors(given, np.asarray(pool.valid)):
+            picks.diagnosis.report()
         indices = np.asarray(picks.indices)[:k]
     return _as_selection(indices, size, k)
 

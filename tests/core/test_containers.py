@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
 
 import jaxsel
 from jaxsel import SelectionError, dpp, kernels
-from jaxsel._core.inputs import as_classes, as_ranks
+from jaxsel._core.inputs import as_array, as_classes, as_ranks, as_real, stack_samples
 from jaxsel._core.results import rows_at
 
 # Whole numbers, so that every type holds them exactly.
@@ -53,6 +54,10 @@ class Tensor:
 
 def picks(data, **keywords):
     return jaxsel.k_center(data, 5, **keywords).indices.tolist()
+
+
+def arrow_backed(lists):
+    return pd.Series(lists, dtype=pd.ArrowDtype(pa.list_(pa.float32())))
 
 
 def fixed_size_lists():
@@ -193,7 +198,7 @@ def test_masked_arrays_as_masks():
         (pd.DataFrame({"wait": DATES - DATES[0]}), "timedelta64"),
         (pl.DataFrame({"x": X[:, 0], "name": ["7"] * 40}), "Column 'name'.*text.*docs/label.md"),
         (pd.DataFrame({"x": X[:, 0], "{name}": pd.Categorical(NAMES)}), "Column '{name}'"),
-        (pl.Series([[1.0, 2.0]] * 39 + [[1.0]]), r"row 39 has \(1,\)"),
+        (pl.DataFrame({"x": [[1.0, 2.0]] * 39 + [[1.0]]}), r"row 39 has \(1,\)"),
         (scipy.sparse.coo_array(([1.0], ([0], [2**32 + 1])), shape=(40, 2**33)), "32-bit"),
     ],
 )
@@ -268,3 +273,63 @@ def test_take_and_rows_compile_nothing(picked, no_compilation):
     with no_compilation():
         for found in (picked.take(table), picked.rows(table), picked.take(X[:, :4])):
             np.testing.assert_array_equal(found, X[picks(X), :4])
+
+
+@pytest.mark.parametrize("column", [pd.Series, pl.Series, pa.array, arrow_backed])
+@pytest.mark.parametrize("odd", [[], [1.0], [1.0] * 9])
+def test_a_vector_of_another_length_may_be_left_out(column, odd):
+    vectors = column([odd if row == 3 else x for row, x in enumerate(X.tolist())])
+    assert picks(vectors, valid=VALID) == picks(X, valid=VALID)
+    for call in (lambda: jaxsel.nearest(X, vectors), lambda: jaxsel.rerank(vectors, X[:, 0], 2)):
+        with pytest.raises(SelectionError, match=rf"\(6,\) and row 3 has \({len(odd)},\)"):
+            call()
+
+
+def test_arrows_vectors_are_read_without_a_copy():
+    for lists in fixed_size_lists(), fixed_size_lists().cast(pa.list_(pa.float32())):
+        assert np.shares_memory(as_array(lists[5:]), lists.values.to_numpy())
+        np.testing.assert_array_equal(as_array(lists[5:]), X[5:])
+
+
+def test_cells_may_have_further_axes_or_nulls():
+    images = X.reshape(40, 2, 3)
+    for column in pd.Series(list(images)), pl.Series(images), pa.array(images.tolist()):
+        np.testing.assert_array_equal(as_array(column), images)
+    for column in pd.Series, pl.Series, pa.array:
+        found = as_real(column([[1, None], None, [3, 4]]), "features")
+        np.testing.assert_array_equal(found, [[1, np.nan], [np.nan, np.nan], [3, 4]])
+
+
+def test_a_query_must_be_collected_first(picked):
+    table = pa.table({"vector": fixed_size_lists()})
+    for query, cure in (pl.DataFrame(table).lazy(), "collect"), (ds.dataset(table), "to_table"):
+        for call in picks, picked.rows, lambda x: jaxsel.nearest(x, X):
+            with pytest.raises(SelectionError, match=rf"Collect it first, with \.{cure}\(\)"):
+                call(query)
+
+
+@pytest.mark.parametrize(
+    "frame", [pd.DataFrame, pl.DataFrame, pa.table, datasets.Dataset.from_dict]
+)
+def test_frames_are_compared_by_the_names_of_their_columns(frame):
+    columns = dict(zip("abcdef", X.T, strict=True))
+    turned = frame(dict(reversed(columns.items())))
+    assert jaxsel.nearest(turned, frame(columns), at_least=1).indices.tolist() == [*range(40)]
+    np.testing.assert_array_equal(stack_samples([frame(columns), turned])[0], np.vstack([X, X]))
+    assert jaxsel.nearest(
+        frame(dict(zip("uvwxyz", X.T, strict=True))), frame(columns), at_least=1
+    ).found.all()
+    with pytest.raises(SelectionError, match="Column 'b' of queries is in another place"):
+        jaxsel.nearest(frame(dict(zip("bcdefg", X.T, strict=True))), frame(columns))
+
+
+@pytest.mark.parametrize(
+    "frame", [pd.DataFrame, pl.DataFrame, pa.table, datasets.Dataset.from_dict]
+)
+def test_rows_refuses_the_features_in_another_order(frame):
+    columns = {"a": X[:, 0], "b": X[:, 1], "c": X[:, 2]}
+    copies = jaxsel.deduplicate(frame(columns), 0.999)
+    named = {"name": NAMES, "c": X[:, 2], "a": X[:, 0], "b": X[:, 1]}
+    assert len(copies.rows(frame(named))) == copies.keep.sum()
+    with pytest.raises(SelectionError, match="in another order"):
+        copies.rows(frame({name: column[::-1] for name, column in named.items()}))

@@ -60,6 +60,23 @@ def test_a_result_with_no_embedding_keeps_its_place():
     assert order[30] not in picks
 
 
+@pytest.mark.parametrize("diversity", [0.05, 0.5, 1])
+def test_no_copy_comes_while_distinct_results_are_left(diversity):
+    """The 20 items span their 12 dimensions long before the last of them is shown."""
+    twice, scores = np.tile(EMBEDDINGS[:20], (2, 1)), np.tile(SCORES[:20], 2)
+    picks = rerank(twice, scores, 30, diversity=diversity).indices.tolist()
+    assert sorted(picks[:20]) == [*range(20)]
+    assert picks[20:] == (20 + np.argsort(-SCORES[:20])[:10]).tolist()
+    assert rerank(jax.device_put(twice), scores, 30, diversity=diversity).indices.tolist() == picks
+
+
+def test_past_the_rank_near_copies_still_wait(rng):
+    items = rng.normal(size=(300, 32))
+    edited = np.vstack([items, items + 0.02 * rng.normal(size=items.shape)])
+    picks = rerank(edited, np.tile(rng.normal(size=300), 2), 100).indices
+    assert len(set((picks % 300).tolist())) == 100
+
+
 def test_few_candidates_give_a_shorter_list_without_compiling(no_compilation):
     rerank(EMBEDDINGS, SCORES, 8)
     with no_compilation():
