@@ -23,7 +23,7 @@ _LAPACK = "scipy.linalg"  # slow to import, so it is left to the first program t
 
 def limited_blas(threads: int | None) -> AbstractContextManager[Any]:
     """A context in which BLAS has at most so many threads, if no other thread could notice."""
-    return _blas().limit(limits=threads) if _is_alone() else nullcontext()
+    return _blas(_LAPACK in sys.modules).limit(limits=threads) if _is_alone() else nullcontext()
 
 
 def call_on_one_thread(jitted: Any, *args: Any, **kwargs: Any) -> Any:
@@ -41,5 +41,6 @@ def _is_alone() -> bool:
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
+def _blas(with_lapack: bool) -> ThreadpoolController:
+    """The BLAS libraries that are loaded. They are sought again once SciPy's has joined them."""
     return ThreadpoolController().select(user_api="blas")
