@@ -2,25 +2,36 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from ..status import SelectionError
-from ._programs import numerical_settings
+from ._programs import compiled, numerical_settings
 
 T = TypeVar("T")
+
+_FIRST_ONLY = "Only first derivatives are supported. Take differences of the gradient for more."
+_FORWARD_MODE = (
+    "In forward mode (jvp, jacfwd, hessian), jax.lax.stop_gradient belongs on the arguments, and "
+    "not on the result."
+)
 
 
 def with_derivative(model: Callable[[Any, Any], T], result: T, inputs: Any, constants: Any) -> T:
     """`result`, with the derivative in `inputs` of `model(inputs, constants)`.
 
     The model runs only under differentiation, and its value is ignored. It must not close over
-    arrays.
+    arrays. A second derivative is refused.
     """
-    return _follow(model, *jax.lax.stop_gradient((result, constants)), inputs)
+    result, constants = jax.lax.stop_gradient((result, constants))
+    # `vmap` decides from a result alone whether its tangent is batched. So even a constant result
+    # has to be batched if anything that the model reads is.
+    result = _plus(result, _zero_from((jax.lax.stop_gradient(inputs), constants)))
+    return _follow(model, result, constants, inputs)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -36,29 +47,64 @@ def _follow_jvp(
     # The rule is traced after the function that it belongs to, so it needs the settings again.
     with numerical_settings():
         _, change = jax.jvp(lambda x: model(x, constants), (inputs,), (tangents[2],))
-    one = without_derivative("Only first derivatives are supported.", jnp.float32(1), inputs)
-    return _follow(model, *primals), jax.tree.map(lambda leaf: one * leaf, change)
+        one = without_derivative(_FIRST_ONLY, jnp.float32(1), inputs)
+        return _follow(model, *primals), jax.tree.map(lambda leaf: one * leaf, change)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@compiled("reason")
 def without_derivative(reason: str, result: T, inputs: Any) -> T:
-    """`result`, which raises `reason` if a gradient in `inputs` is taken through it."""
-    return result
-
-
-def _forward(reason: str, result: Any, inputs: Any) -> tuple[Any, None]:
-    return custom_vjp_primal_tree_values(result), None
-
-
-def _backward(reason: str, _: None, cotangents: Any) -> tuple[None, None]:
-    if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(cotangents)):
-        raise SelectionError(reason)
-    return None, None
-
-
-without_derivative.defvjp(_forward, _backward, symbolic_zeros=True)
+    """`result`, which raises `reason` if its derivative in `inputs` is used, in either mode."""
+    return _plus(jax.lax.stop_gradient(result), _refusing(reason, _zero_from(inputs)))
 
 
 def tangent(value: jax.Array) -> jax.Array:
     """Zero, with the derivative of `value`."""
     return value - jax.lax.stop_gradient(value)
+
+
+def _zero_from(tree: Any) -> jax.Array:
+    """A scalar 0 that JAX's transformations take to depend on every leaf. XLA folds it away."""
+    total = sum(jnp.sum(leaf).astype(jnp.float32) for leaf in jax.tree.leaves(tree))
+    return jnp.where(False, total, jnp.float32(0))
+
+
+def _plus(tree: T, zero: jax.Array) -> T:
+    """`tree`, with `zero` added to its floating-point leaves."""
+
+    def add(leaf: jax.Array) -> jax.Array:
+        return leaf + zero.astype(leaf.dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(add, tree)
+
+
+# A JVP rule cannot know whether its tangent will be used. So the rule of `_refusing` only puts this
+# primitive on the tangent, and that raises once it is run, compiled or transposed.
+_refused_tangent = Primitive("jaxsel_refused_tangent")
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _refusing(reason: str, value: jax.Array) -> jax.Array:
+    return value
+
+
+@_refusing.defjvp
+def _refusing_jvp(
+    reason: str, primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    return _refusing(reason, *primals), _refused_tangent.bind(*tangents, reason=reason)
+
+
+def _refuse_forward(*_: object, reason: str) -> NoReturn:
+    raise SelectionError(f"{reason} {_FORWARD_MODE}")
+
+
+def _refuse_reverse(cotangent: object, _: object, *, reason: str) -> NoReturn:
+    """`deflinear2` does not call this for a cotangent that is known to be zero."""
+    raise SelectionError(reason)
+
+
+_refused_tangent.def_abstract_eval(lambda aval, reason: aval)
+_refused_tangent.def_impl(_refuse_forward)
+mlir.register_lowering(_refused_tangent, _refuse_forward)
+ad.deflinear2(_refused_tangent, _refuse_reverse)
+batching.defvectorized(_refused_tangent)
