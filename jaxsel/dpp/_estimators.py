@@ -1,34 +1,41 @@
 """Gradients of a loss on the drawn items, in the kernel that drew them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
+from numpy.typing import ArrayLike
 
 from .._core.compilation import compiled, with_derivative
-from .._core.inputs import as_count, as_key
+from .._core.inputs import Features, as_count, as_key
+from .._core.operators import Kernel
 from .._core.results import Selection
 from .._core.status import SelectionError
 from .._core.tracing import is_traced
 from ._polynomials import log_polynomial
 from ._process import Process, prepare
 from ._sample import sample
+from ._spectrum import Spectrum
 from ._tangents import Parts, inclusion_change
+
+T = TypeVar("T")
 
 
 def expectation(
-    function: Callable[[jax.Array], Any],
-    kernel: Any,
+    function: Callable[[jax.Array], T],
+    kernel: Kernel | Features | Spectrum | Process,
     k: int | None,
     key: jax.Array,
     *,
     draws: int = 8,
-    labeled: Any = None,
-    valid: Any = None,
-) -> Any:
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+) -> T:
     """The mean of `function(indices)` over draws from a k-DPP, with an unbiased gradient.
 
     The gradient in the kernel is the mean of (f(S) − b) ∇ log P(S), where b is the mean of the
@@ -74,7 +81,12 @@ def expectation(
     return _average(process, indices, subsets.status, values)
 
 
-def _prepared(kernel: Any, k: int | None, labeled: Any, valid: Any) -> Process:
+def _prepared(
+    kernel: Kernel | Features | Spectrum | Process,
+    k: int | None,
+    labeled: ArrayLike | None,
+    valid: ArrayLike | None,
+) -> Process:
     if not isinstance(kernel, Process):
         return prepare(kernel, k, labeled=labeled, valid=valid)
     if k != kernel.k or labeled is not None or valid is not None:
@@ -129,7 +141,12 @@ def _log_det(parts: Parts, indices: jax.Array) -> jax.Array:
 
 
 def straight_through(
-    kernel: Any, k: int | None, key: jax.Array, *, labeled: Any = None, valid: Any = None
+    kernel: Kernel | Features | Spectrum | Process,
+    k: int | None,
+    key: jax.Array,
+    *,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
 ) -> jax.Array:
     """A draw as a mask of exact 0s and 1s, with the derivative of the inclusion probabilities.
 

@@ -1,27 +1,28 @@
-"""The k-DPP as a selector."""
+"""The k-DPP as a selector: one decomposition, and one draw by the algorithm in `_sample.py`."""
 
-from typing import Any
+from __future__ import annotations
 
 import jax
+from numpy.typing import ArrayLike
 
 from .._calls import Paths, choose
-from .._core.inputs import Switch
-from .._core.operators import by_mass
+from .._core.inputs import Features, Switch
+from .._core.operators import Kernel, by_mass
 from .._core.results import Selection
 from ..extend import Operator, Picks, Pool, selector
 from ..kernels import Gaussian
 from ._process import check_rank, tables_of
 from ._sample import draw
-from ._spectrum import spectrum_of
+from ._spectrum import read_kernel, spectrum_of
 
 
 def kdpp(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
     exact: bool | None = None,
     rank: int | None = None,
 ) -> Selection[None]:
@@ -33,7 +34,8 @@ def kdpp(
         data: A kernel L of rank at least k, or features, which get `kernels.Gaussian(features)`.
         k: How many items to choose.
         key: A JAX key. Required.
-        labeled: Items already chosen, as a mask or as indices.
+        labeled: Items already chosen, as a mask or as indices. Each uses up one of the kernel's
+            rank: a linear kernel on d columns allows d picks over all rounds.
         valid: A mask whose False rows are padding.
         exact: False draws from a fresh working set, in time and memory linear in n. The law is then
             approximate, so that is never the default.
@@ -46,7 +48,7 @@ def kdpp(
     """
     return choose(
         _PATHS,
-        data,
+        read_kernel(data),
         k,
         key=key,
         labeled=labeled,

@@ -1,21 +1,26 @@
 """The greedy search for a DPP's most likely subset."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import Paths, choose
 from .._constraints import Constraints
 from .._core.compilation import reserve
-from .._core.inputs import Count, as_array, as_count, bound_on_labeled
+from .._core.inputs import Count, Features, as_array, as_count, bound_on_labeled
 from .._core.numerics import safe_divisor
-from .._core.operators import Scaled, as_kernel
+from .._core.operators import Kernel, Scaled, as_kernel
 from .._core.results import Selection
 from .._core.status import Status, require
 from .._core.tracing import is_traced
 from .._optim import Cholesky, GreedyInfo, add_pivot, start_cholesky
+from ..constraints import Budget, Quota
 from ..extend import Objective, Operator, Picks, Pool, greedy, per_row, selector, static
 from ..kernels import Gaussian, LogQuality, without_quality
 
@@ -24,15 +29,15 @@ _WIDEST_SPAN = 40.0  # of the logarithms of squared qualities, that gains can ho
 
 
 def dpp_map(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
     exact: bool | None = None,
     rank: int | None = None,
-    constraints: Any = None,
+    constraints: Quota | Budget | Sequence[Quota | Budget] | None = None,
 ) -> Selection[GreedyInfo]:
     """Greedily maximise det L_{S ∪ labeled}, by pivoted Cholesky (Chen et al. 2018).
 

@@ -1,11 +1,14 @@
 """A DPP or k-DPP, with all that its draws share."""
 
+from __future__ import annotations
+
 from dataclasses import field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._core.compilation import (
     coarse_slots,
@@ -19,6 +22,7 @@ from .._core.compilation import (
 )
 from .._core.inputs import (
     Count,
+    Features,
     as_count,
     as_labeled,
     as_valid,
@@ -26,6 +30,7 @@ from .._core.inputs import (
     make_pool,
     refuse_count,
 )
+from .._core.operators import Kernel
 from .._core.status import Diagnosis, SelectionError, Status, require
 from .._core.tracing import is_sharded, is_staged, is_traced
 from ..extend import record, static
@@ -36,10 +41,10 @@ from ._tangents import inclusion_change
 
 
 class Tables(NamedTuple):
-    """What draws look up."""
+    """The tables that a draw searches, for the two steps in `_sample.py`."""
 
-    polynomials: jax.Array
-    proposals: Proposals
+    polynomials: jax.Array  # log e_l(λ_1..λ_m), less each row's last entry; shape (k + 1, r + 1)
+    proposals: Proposals  # the running sums of each eigenvector's squares
 
 
 @record
@@ -62,11 +67,11 @@ class Process:
 
 
 def prepare(
-    kernel_or_spectrum: Any,
+    kernel_or_spectrum: Kernel | Features | Spectrum,
     k: int | None = None,
     *,
-    labeled: Any = None,
-    valid: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
     max_size: int | None = None,
 ) -> Process:
     """Do the costly part of sampling, once.
@@ -74,7 +79,8 @@ def prepare(
     Args:
         kernel_or_spectrum: What `decompose` takes, or what it returns.
         k: The size of every draw. None gives the DPP of variable size.
-        labeled: Items known to be in the draw, as a mask or as indices. They are not returned.
+        labeled: Items known to be in the draw, as a mask or as indices. They are not returned,
+            and each uses up one of the kernel's rank.
         valid: A mask whose False rows are padding.
         max_size: The slots in a draw of variable size; by default, the bound on the rank.
             Fewer make draws faster, but a draw that overflows them fails.
@@ -162,8 +168,10 @@ def check_rank(k: int | jax.Array, eigenvalues: Any) -> Diagnosis:
         k <= rank,
         Status.RANK_TOO_LOW,
         f"k = {{0}}, but on the candidates the kernel has rank {{1}} in "
-        f"{eigenvalues.dtype}, so every subset of that size has probability zero. Use a "
-        "smaller k, another kernel (such as a narrower Gaussian), or a ridge: Gram(L + eps * I).",
+        f"{eigenvalues.dtype}, so every subset of that size has probability zero. Each labelled "
+        "row uses up one of the rank, and a linear or cosine kernel starts with one for each "
+        "column. Use a smaller k, another kernel (such as a narrower Gaussian), or a ridge: "
+        "Gram(L + eps * I).",
         k,
         rank,
     )
@@ -200,7 +208,11 @@ def _inclusion_probabilities(process: Process) -> jax.Array:
     return process._diagnosis.blank(result)
 
 
-def as_process(process: Any) -> Process:
+def as_process(process: object) -> Process:
     if not isinstance(process, Process):
-        raise SelectionError(f"Expected the result of dpp.prepare, not a {type(process).__name__}.")
+        raise SelectionError(
+            "Expected the result of dpp.prepare(kernel, k). For that of train.diversified, "
+            "stratified or uniform, use train.batch_at(process, key, step) to draw a batch, and "
+            "train.unbiased_weights(process) for 1 / (n × the inclusion probabilities)."
+        )
     return process

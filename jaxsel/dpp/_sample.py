@@ -1,4 +1,26 @@
-"""Exact draws, at a cost that does not grow with the number of items."""
+"""Exact DPP and k-DPP sampling.
+
+Kulesza and Taskar 2012, Algorithms 1 and 8: https://arxiv.org/abs/1207.6083
+
+    L = U diag(λ) Uᵀ   the kernel on n items. A subset S has probability ∝ det L_S.
+    e_l(λ_1..λ_m)      the elementary symmetric polynomial: the sum of all products of l of those λ
+
+1. Choose a set J of eigenvectors. A DPP keeps each one independently, with probability λ / (1 + λ).
+   A k-DPP chooses k, with probability ∝ Π_{j ∈ J} λ_j.
+2. Draw |J| items from the projection DPP of V = U[:, J], whose rows are v_i. Each next item has
+   probability ∝ ‖P v_i‖², where P projects away from the rows drawn so far.
+
+We depart from the paper in both steps. The law is the same, but no draw passes over the n items.
+
+- For a k-DPP, the paper walks over all eigenvalues in step 1. We make k binary searches in a table
+  of log e_l, which cannot overflow.
+- In step 2, the paper updates all n rows after each pick. We propose a row with probability
+  ∝ ‖v_i‖², and accept it with probability ‖P v_i‖² / ‖v_i‖², which takes about k ln k proposals
+  (Barthelmé, Tremblay and Amblard 2023: https://arxiv.org/abs/2210.17358).
+
+`prepare` does the work that draws share. `_spectrum.py` decomposes L, and conditions it on labelled
+items. `_polynomials.py` and `_proposals.py` build the tables for steps 1 and 2.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -119,7 +141,18 @@ def _choose_k(values: jax.Array, table: jax.Array, k: Any, slots: int, key: jax.
 class _Progress(NamedTuple):
     indices: jax.Array
     found: jax.Array
-    complement: jax.Array  # projects away from the rows picked so far
+    complement: jax.Array  # P, which projects away from the rows picked so far
+
+
+class _Batches(NamedTuple):
+    used: jax.Array  # how many batches of proposals have been drawn
+    progress: _Progress
+
+
+class _WithinBatch(NamedTuple):
+    progress: _Progress
+    margins: jax.Array  # ‖P v‖² − u ‖v‖² for each proposal v and its uniform number u
+    accepted: jax.Array  # the first proposal with a positive margin, or the size of the batch
 
 
 def _choose_items(
@@ -134,7 +167,7 @@ def _choose_items(
     batch = min(math.ceil(slots * (math.log(slots) + 3)), _BATCH)
     max_batches = math.ceil(slots * (math.log(slots) + 50) / batch)
 
-    def run_batch(state: tuple[jax.Array, _Progress]) -> tuple[jax.Array, _Progress]:
+    def run_batch(state: _Batches) -> _Batches:
         number, progress = state
         positions = 4 * (number * batch + jnp.arange(batch)) + jnp.arange(4)[:, None]
         uniforms = uniforms_at(key, positions, dtype)
@@ -144,14 +177,14 @@ def _choose_items(
         # The floor keeps rounding from admitting a picked row again, or a copy of one.
         bars = jnp.maximum(uniforms[3], 16 * jnp.finfo(dtype).eps) * jnp.sum(rows**2, axis=1)
         margins = jnp.sum((rows @ progress.complement) ** 2, axis=1) - bars
-        return number + 1, _accept(progress, items, rows, margins, count)
+        return _Batches(number + 1, _accept(progress, items, rows, margins, count))
 
     start = _Progress(jnp.full(slots, size, jnp.int32), jnp.int32(0), jnp.eye(slots, dtype=dtype))
-    _, end = jax.lax.while_loop(
-        lambda state: (state[0] < max_batches) & (state[1].found < count),
+    end = jax.lax.while_loop(
+        lambda state: (state.used < max_batches) & (state.progress.found < count),
         run_batch,
-        (jnp.int32(0), start),
-    )
+        _Batches(jnp.int32(0), start),
+    ).progress
     return end.indices, end.found
 
 
@@ -166,9 +199,7 @@ def _accept(
     def first_accepted(margins: jax.Array) -> jax.Array:
         return jax.lax.argmax(jnp.append(margins > 0, True), 0, jnp.int32)
 
-    def pick(
-        state: tuple[_Progress, jax.Array, jax.Array],
-    ) -> tuple[_Progress, jax.Array, jax.Array]:
+    def pick(state: _WithinBatch) -> _WithinBatch:
         (indices, found, complement), margins, at = state
         # Projected twice, as one pass leaves a short residual far from orthogonal.
         residual = complement @ (complement @ gather(rows, at))
@@ -177,10 +208,10 @@ def _accept(
         margins = jnp.where(items == gather(items, at), 0, margins - overlaps**2 / length)
         complement -= jnp.outer(residual, residual) / length
         picked = _Progress(indices.at[found].set(gather(items, at)), found + 1, complement)
-        return picked, margins, first_accepted(margins)
+        return _WithinBatch(picked, margins, first_accepted(margins))
 
     return jax.lax.while_loop(
-        lambda state: (state[0].found < count) & (state[2] < len(items)),
+        lambda state: (state.progress.found < count) & (state.accepted < len(items)),
         pick,
-        (progress, margins, first_accepted(margins)),
-    )[0]
+        _WithinBatch(progress, margins, first_accepted(margins)),
+    ).progress

@@ -1,18 +1,21 @@
 """The eigendecomposition of a kernel, conditioned on the labelled items."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from dataclasses import field, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
+from numpy.typing import ArrayLike
 
 from .._calls import Method, compute_with
 from .._core.compilation import entry, reserve, with_derivative
-from .._core.inputs import Switch
+from .._core.inputs import Features, Switch
 from .._core.numerics import safe_divisor, with_fixed_signs
-from .._core.operators import as_kernel, dense_factor
-from .._core.status import Diagnosis, healthy
+from .._core.operators import Kernel, as_kernel, dense_factor
+from .._core.status import Diagnosis, SelectionError, healthy
 from .._optim import check_decomposed, thin_svd
 from ..extend import Operator, Pool, per_row, record
 from ..kernels import Gaussian
@@ -20,6 +23,7 @@ from ._grading import regraded, without_grading
 from ._tangents import Parts, perturbed, schur_complement
 
 _LOW_RANK = "Use a low-rank kernel (kernels.Linear, kernels.low_rank), or kdpp with exact=False."
+_Cut = Callable[[jax.Array], jax.Array]
 
 
 @record
@@ -34,9 +38,8 @@ class Spectrum:
     # The rank is at most n, so that axis is cut to n too.
     eigenvalues: jax.Array = per_row()
     eigenvectors: jax.Array = per_row(0, 1)
-    _coupling: jax.Array = per_row(
-        0, 1, repr=False
-    )  # zeros, which carry a derivative: see _tangents
+    # Zeros, which carry the derivative of Uᵀ L U between equal eigenvalues: see _tangents.
+    _coupling: jax.Array = per_row(0, 1, repr=False)
     _noise: jax.Array = field(repr=False)  # the eigenvalue at which rounding takes over
     _candidates: jax.Array = per_row(repr=False)
     _diagnosis: Diagnosis = field(repr=False)
@@ -53,7 +56,9 @@ class Spectrum:
         return self._noise if self._scales is None else self._noise * self._scales.min() ** 2
 
 
-def decompose(kernel: Any, *, labeled: Any = None, valid: Any = None) -> Spectrum:
+def decompose(
+    kernel: Kernel | Features, *, labeled: ArrayLike | None = None, valid: ArrayLike | None = None
+) -> Spectrum:
     """The spectrum of a kernel, which `prepare` can reuse for several k.
 
     A linear or cosine kernel costs O(n d²) and never forms n × n; any other costs O(n³).
@@ -68,17 +73,38 @@ def decompose(kernel: Any, *, labeled: Any = None, valid: Any = None) -> Spectru
     >>> decompose(kernels.Gram([[1, 0], [0, 3]])).eigenvalues.tolist()
     [3.0, 1.0]
     """
-    kernel, conditioned = as_kernel(kernel, Gaussian), labeled is not None
+    kernel, conditioned = read_kernel(kernel), labeled is not None
     return compute_with(_DECOMPOSE, kernel, labeled=labeled, valid=valid, conditioned=conditioned)
 
 
-def spectrum_of(kernel: Operator, pool: Pool, *, conditioned: bool) -> tuple[Spectrum, Diagnosis]:
+def read_kernel(data: Kernel | Features) -> Kernel:
+    """A kernel, from a kernel or features. What was already made from one is refused."""
+    if hasattr(data, "_diagnosis"):  # which all of those carry, and no kernel does
+        raise SelectionError(
+            "This takes a kernel or features, not a spectrum, a prepared process or a sampler of "
+            "batches. Pass the kernel that it was made from, with the same labeled and valid."
+        )
+    return as_kernel(data, Gaussian)
+
+
+def usual_cut(values: jax.Array) -> jax.Array:
+    """The level below which a dense matrix's eigenvectors are lost in rounding."""
+    return jnp.maximum(4 * jnp.finfo(values.dtype).eps * values.max(), -2 * values.min())
+
+
+def spectrum_of(
+    kernel: Operator, pool: Pool, *, conditioned: bool, cut: _Cut = usual_cut
+) -> tuple[Spectrum, Diagnosis]:
+    """The spectrum on the active rows or, if `conditioned`, on the candidates given the labelled.
+
+    If the kernel has no factor, its eigenvalues up to `cut(eigenvalues)` count as zero.
+    """
     rows = pool.active
     fixed, scales = without_grading(stop_gradient(kernel), rows)
     factor = dense_factor(fixed, 6)
     if factor is None:
         reserve(6, (kernel.size, kernel.size), kernel.dtype, "An eigendecomposition", _LOW_RANK)
-        spectrum = _from_matrix(fixed.matrix(), rows)
+        spectrum = _from_matrix(fixed.matrix(), rows, cut)
     else:
         spectrum = _from_factor(factor, rows)
     spectrum = _with_scales(spectrum, scales)
@@ -119,7 +145,7 @@ def _row_scales(spectrum: Spectrum) -> jax.Array | float:
     return 1.0 if spectrum._scales is None else safe_divisor(spectrum._scales)[:, None]
 
 
-def _from_matrix(matrix: jax.Array, rows: jax.Array) -> Spectrum:
+def _from_matrix(matrix: jax.Array, rows: jax.Array, cut: _Cut) -> Spectrum:
     """The spectrum of a symmetric matrix, restricted to `rows`."""
     matrix = jnp.where(rows & rows[:, None], matrix, 0)
     # A negative diagonal keeps the other rows out of the kernel's own null space.
@@ -128,10 +154,9 @@ def _from_matrix(matrix: jax.Array, rows: jax.Array) -> Spectrum:
     # With duplicate rows, eigh's null eigenvalues reach 20 eps λ_max. Their Rayleigh quotients
     # stay below 1, so far fewer real eigenvalues have to be cut along with them.
     sharp = jnp.sum(vectors * (matrix @ vectors), axis=0)
-    noise = jnp.maximum(4 * jnp.finfo(matrix.dtype).eps * sharp.max(), -2 * sharp.min())
     order = jnp.argsort(jnp.where(values < -peak / 2, jnp.inf, -sharp))
     vectors = jnp.where(matrix.diagonal()[:, None] > 0, vectors, 0)
-    return _cut(sharp[order], vectors[:, order], noise, rows)
+    return _cut(sharp[order], vectors[:, order], cut(sharp), rows)
 
 
 def _from_factor(factor: jax.Array, rows: jax.Array, noise: jax.Array | None = None) -> Spectrum:

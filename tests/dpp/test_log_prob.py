@@ -1,10 +1,13 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
-from jaxsel import dpp, kernels
+import jaxsel
+from jaxsel import dpp, kernels, train
 from tests.dpp.laws import enumerate_law
 
 FEATURES = np.random.default_rng(0).normal(size=(6, 4))
@@ -19,6 +22,75 @@ def test_matches_enumeration(kernel, k):
     valid = np.arange(6) != 1
     logs = [dpp.log_prob(kernel, row, fixed_size=k is not None, valid=valid) for row in subsets]
     np.testing.assert_allclose(np.exp(logs), list(law.values()), rtol=1e-3, atol=1e-8)
+
+
+@pytest.mark.parametrize("kernel", [kernels.Linear(FEATURES), kernels.Gram(MATRIX)])
+@pytest.mark.parametrize("k", [2, None])
+def test_given_labelled_items_it_matches_enumeration(kernel, k):
+    law = enumerate_law(MATRIX, k, labeled=(0, 4), padding=(1,))
+    options = {"fixed_size": k is not None, "labeled": [0, 4], "valid": np.arange(6) != 1}
+    logs = [dpp.log_prob(kernel, np.array(subset, int), **options) for subset in law]
+    np.testing.assert_allclose(np.exp(logs), list(law.values()), rtol=1e-3, atol=1e-8)
+    assert dpp.log_prob(kernel, [2, 4], **options) == -np.inf
+
+
+@pytest.mark.parametrize("build", [kernels.Linear, lambda x: kernels.Gram(x @ x.T)])
+def test_a_labelled_copy_changes_nothing(build):
+    options = {"labeled": [0, 6], "valid": np.ones(7, bool)}
+    found = dpp.log_prob(build(FEATURES[[*range(6), 0]]), [2, 3], **options)
+    assert np.exp(found) == pytest.approx(enumerate_law(MATRIX, 2, labeled=(0,))[2, 3], rel=1e-3)
+
+
+CLOUD = np.random.default_rng(0).normal(size=(100, 2)).astype(np.float32)
+
+
+def in_float64(width, subset, ridge):
+    matrix = np.exp(-cdist(CLOUD, CLOUD, "sqeuclidean") / (2 * width**2)) + ridge * np.eye(100)
+    normalizer = np.poly(-np.linalg.eigvalsh(matrix))[len(subset)]
+    return np.linalg.slogdet(matrix[subset][:, subset])[1] - np.log(normalizer)
+
+
+@jax.jit
+@jax.value_and_grad
+def in_float32(width, subset, ridge):
+    kernel = kernels.Gaussian(CLOUD, width) + ridge * kernels.Gram(jnp.eye(100))
+    return dpp.log_prob(kernel, subset)
+
+
+@pytest.mark.parametrize(("width", "ridge"), [(2.0, 0.0), (3.0, 0.0), (2.0, 1e-4), (9.0, 1e-4)])
+def test_a_wide_kernel_gives_the_right_gradient_or_nan(rng, width, ridge):
+    """Its own draws are within float32's reach. Random subsets are, with the ridge."""
+    process = dpp.prepare(kernels.Gaussian(CLOUD, min(width, 3.0)), 15)
+    drawn = [np.asarray(dpp.sample(process, jax.random.key(i)).indices) for i in range(5)]
+    random = [rng.choice(100, 15, replace=False).astype(np.int32) for _ in range(10)]
+    lost = []
+    for subset in drawn + random:
+        value, slope = in_float32(width, subset, ridge)
+        lost.append(value == -np.inf)
+        if lost[-1]:
+            assert np.isnan(slope)
+            continue
+        up, down = (in_float64(width + step, subset, ridge) for step in (1e-3, -1e-3))
+        assert value == pytest.approx((up + down) / 2, abs=0.1)
+        assert slope == pytest.approx((up - down) / 2e-3, rel=0.05, abs=0.03)
+    assert not any(lost[:5])
+    assert any(lost) == (ridge == 0)
+
+
+def test_what_is_made_from_a_kernel_is_not_taken_for_one():
+    process, batches = dpp.prepare(FEATURES, 2), train.uniform(6, 2)
+    for made in process, process.spectrum, batches:
+        with pytest.raises(ValueError, match="Pass the kernel that it was made from"):
+            dpp.log_prob(made, [0, 1])
+    with pytest.raises(ValueError, match="Pass the kernel that it was made from"):
+        jaxsel.kdpp(process, 2, key=jax.random.key(0))
+    with pytest.raises(ValueError, match=r"train\.batch_at"):
+        dpp.sample(batches, jax.random.key(0))
+
+
+def test_the_refusal_says_that_labelled_rows_use_up_the_rank():
+    with pytest.raises(ValueError, match=r"rank 1 .* Each labelled row uses up"):
+        jaxsel.kdpp(kernels.Linear(FEATURES), 2, key=jax.random.key(0), labeled=[0, 1, 2])
 
 
 def test_impossible_and_bad_subsets():
