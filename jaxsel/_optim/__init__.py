@@ -8,6 +8,7 @@ from ._greedy import GreedyInfo, absorb, among, check_gains, greedy_steps, ties,
 from ._implicit import solution_shift
 from ._lbfgs import minimize_nonnegative
 from ._line_search import backtrack
+from ._loops import QUICK_LOOP, Loop, UnrolledLoop, quotient
 from ._objective import Objective, greedy
 from ._seeding import add_center, distances_to, seed_centers
 from ._smoothed import smoothed_greedy

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ._line_search import backtrack
+from ._loops import QUICK_LOOP, Loop, quotient
 
 _MEMORY = 8
 
@@ -42,6 +43,7 @@ def minimize_nonnegative(
     unfinished: Callable[[P], jax.Array],
     start: jax.Array,
     max_steps: int,
+    loop: Loop = QUICK_LOOP,
 ) -> tuple[P, jax.Array]:
     """Descend while `unfinished` and able. Returns the last point and the number of steps.
 
@@ -56,11 +58,11 @@ def minimize_nonnegative(
             new = evaluate(jnp.maximum(old.x + size * direction, 0))
             return new, change(old, new), old.gradient @ (new.x - old.x)
 
-        new, passed = backtrack(trial, old, jnp.ones((), start.dtype))
+        new, passed = backtrack(trial, old, jnp.ones((), start.dtype), loop)
 
         def remember(history: jax.Array, latest: jax.Array) -> jax.Array:
             # A failure wipes the memory, so the next step follows the gradient.
-            return jnp.where(passed, jnp.vstack([latest, history[:-1]]), 0)
+            return jnp.where(passed, jnp.vstack([loop.estimated(latest), history[:-1]]), 0)
 
         return _State(
             new,
@@ -72,10 +74,11 @@ def minimize_nonnegative(
         )
 
     blank = jnp.zeros((_MEMORY, len(start)), start.dtype)
-    end = jax.lax.while_loop(
+    end = loop.run(
         lambda state: unfinished(state.point) & (state.steps < max_steps) & (state.failures < 2),
         step,
         _State(evaluate(start), blank, blank, jnp.ones((), start.dtype), *jnp.zeros(2, jnp.int32)),
+        max_steps,
     )
     return end.point, end.steps
 
@@ -84,24 +87,24 @@ def _direction(state: _State[P]) -> tuple[jax.Array, jax.Array]:
     """A quasi-Newton step in the free entries, and a step to zero in those about to land there."""
     x, gradient = state.point.x, state.point.gradient
     # Small entries are many and alike, so they overshoot together unless held back.
-    metric = (0.1 + x / jnp.maximum(x.max(), jnp.finfo(x.dtype).tiny)) / state.point.curvature
+    metric = (0.1 + quotient(x, x.max())) / state.point.curvature
     free = x > state.length * metric * gradient
     moves, turns = jnp.where(free, state.moves, 0), jnp.where(free, state.turns, 0)
     bends = jnp.sum(moves * turns, axis=1)
     convex = bends > 1e-3 * jnp.linalg.norm(moves, axis=1) * jnp.linalg.norm(turns, axis=1)
-    inverses = jnp.where(convex, 1 / bends, 0)
-    length = jnp.where(convex[0], bends[0] / (metric @ turns[0] ** 2), state.length)
+    bends = jnp.where(convex, bends, 0)
+    length = jnp.where(convex[0], quotient(bends[0], metric @ turns[0] ** 2), state.length)
 
     def strip(step: jax.Array, pair: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        move, turn, inverse = pair
-        share = inverse * (move @ step)
+        move, turn, bend = pair
+        share = quotient(move @ step, bend)
         return step - share * turn, share
 
     def restore(step: jax.Array, pair: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
-        move, turn, inverse, share = pair
-        return step + (share - inverse * (turn @ step)) * move, None
+        move, turn, bend, share = pair
+        return step + (share - quotient(turn @ step, bend)) * move, None
 
-    step, shares = jax.lax.scan(strip, jnp.where(free, gradient, 0), (moves, turns, inverses))
-    pairs = (moves, turns, inverses, shares)
+    step, shares = jax.lax.scan(strip, jnp.where(free, gradient, 0), (moves, turns, bends))
+    pairs = (moves, turns, bends, shares)
     step, _ = jax.lax.scan(restore, length * metric * step, pairs, reverse=True)
     return -jnp.where(free, step, x), length

@@ -1,20 +1,31 @@
 """Backtracking along a projected path."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from .._core.numerics import choose
+from ._loops import QUICK_LOOP, Loop, quotient
 
 T = TypeVar("T")
 
 _MAX_TRIALS = 20
 
 
+class _Search(NamedTuple, Generic[T]):
+    point: T
+    passed: jax.Array
+    step: jax.Array  # the length to try next
+    trials: jax.Array
+
+
 def backtrack(
-    trial: Callable[[jax.Array], tuple[T, jax.Array, jax.Array]], start: T, step: jax.Array
+    trial: Callable[[jax.Array], tuple[T, jax.Array, jax.Array]],
+    start: T,
+    step: jax.Array,
+    loop: Loop = QUICK_LOOP,
 ) -> tuple[T, jax.Array]:
     """The first trial point that passes Armijo's test, or else `start`; and whether one did.
 
@@ -23,18 +34,17 @@ def backtrack(
     two objectives apart.
     """
 
-    def attempt(
-        state: tuple[T, jax.Array, jax.Array, jax.Array],
-    ) -> tuple[T, jax.Array, jax.Array, jax.Array]:
-        _, _, step, trials = state
-        point, change, predicted = trial(step)
+    def attempt(search: _Search[T]) -> _Search[T]:
+        point, change, predicted = trial(search.step)
         # Aim for the bottom of the parabola that fits, within safe limits.
-        shrink = jnp.clip(jnp.nan_to_num(predicted / (2 * (predicted - change))), 0.1, 0.5)
-        return point, (change < 0) & (change <= 0.1 * predicted), step * shrink, trials + 1
+        shrink = jnp.clip(quotient(-predicted, 2 * (change - predicted)), 0.1, 0.5)
+        passed = (change < 0) & (change <= 0.1 * predicted)
+        return _Search(point, passed, search.step * loop.estimated(shrink), search.trials + 1)
 
-    point, passed, _, _ = jax.lax.while_loop(
-        lambda state: ~state[1] & (state[3] < _MAX_TRIALS),
+    end = loop.run(
+        lambda search: ~search.passed & (search.trials < _MAX_TRIALS),
         attempt,
-        (start, jnp.bool_(False), step, jnp.int32(0)),
+        _Search(start, jnp.bool_(False), step, jnp.int32(0)),
+        _MAX_TRIALS,
     )
-    return choose(passed, point, start), passed
+    return choose(end.passed, end.point, start), end.passed

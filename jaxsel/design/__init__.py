@@ -13,11 +13,19 @@ True
 from ._alnr import AlnrInfo
 from ._arss import ArssInfo
 from ._cted import CtedInfo
-from ._dcted import DctedInfo
+from ._dcted import (
+    DctedInfo,
+    DctedState,
+    dcted_init,
+    dcted_objective,
+    dcted_round,
+    dcted_step,
+    update_directions,
+    update_scales,
+    update_weights,
+)
 from ._problem import max_sparsity
-from ._state import DctedState, dcted_init, dcted_objective
 from ._ted import TedInfo
-from ._updates import dcted_step, update_directions, update_scales, update_weights
 
 __all__ = [
     "AlnrInfo",
@@ -28,6 +36,7 @@ __all__ = [
     "TedInfo",
     "dcted_init",
     "dcted_objective",
+    "dcted_round",
     "dcted_step",
     "max_sparsity",
     "update_directions",

@@ -1,20 +1,24 @@
 """Active learning by neighbourhood reconstruction."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import truncation
-from .._core.inputs import Count, Switch
+from .._core.inputs import Count, Features, Switch
 from .._core.numerics import safe_divisor
-from .._core.operators import reserve_square, squared_distances
+from .._core.operators import Kernel, reserve_square, squared_distances
 from .._core.results import Selection
 from .._core.status import check_solver
 from ..extend import Operator, Picks, Pool, Real, per_row, record, selector
 from ._problem import DESIGN, Problem, design_kernel, make_problem
 from ._readout import read_out, shortened
 
+_TOL, _MAX_STEPS = 1e-3, 1000
 _CHECK_EVERY = 10  # steps between duality gaps, which cost about as much as a step
 
 
@@ -40,17 +44,17 @@ class AlnrInfo:
 
 
 def alnr(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    sparsity: Any = None,
-    locality: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    sparsity: float | jax.Array | None = None,
+    locality: float | jax.Array | None = None,
     refine: bool = True,
-    tol: Any = None,
-    max_steps: int | None = None,
+    tol: float | jax.Array = _TOL,
+    max_steps: int = _MAX_STEPS,
     exact: bool | None = None,
     rank: int | None = None,
 ) -> Selection[AlnrInfo]:
@@ -65,8 +69,8 @@ def alnr(
             Labelled items pay half.
         locality: μ ≥ 0. The default is the root mean square of G_ij over that of d_ij.
         refine: False gives the paper's top k by ‖aⁱ‖. True rounds as `cted` does.
-        tol: The duality gap at which to stop, relative to the objective. The default is 1e-3.
-        max_steps: The most steps to take. The default is 1,000.
+        tol: The duality gap at which to stop, relative to the objective.
+        max_steps: The most steps to take.
 
     >>> import jaxsel
     >>> two_triples = [[1, 0], [1, 0.1], [1, -0.1], [0, 1], [0.1, 1], [-0.1, 1]]
@@ -93,8 +97,8 @@ def alnr(
     slots=True,
     refine=Switch(True),
     locality=Real(at_least=0),
-    tol=Real(1e-3, at_least=0),
-    max_steps=Count(1000),
+    tol=Real(_TOL, at_least=0),
+    max_steps=Count(_MAX_STEPS),
     **DESIGN,
 )
 def _alnr(

@@ -1,15 +1,19 @@
 """Accelerated robust subset selection."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
+from numpy.typing import ArrayLike
 
 from .._calls import truncation
 from .._core.compilation import reserve
-from .._core.inputs import Count, Switch
+from .._core.inputs import Count, Features, Switch
 from .._core.numerics import in_blocks, safe_divisor
+from .._core.operators import Kernel
 from .._core.results import Selection
 from .._core.status import SelectionError, check_solver
 from ..extend import Operator, Picks, Pool, Real, per_row, record, selector
@@ -17,6 +21,7 @@ from ..kernels import feature_kernel
 from ._problem import DESIGN, Problem, default_kernel, make_problem
 from ._readout import read_out, shortened
 
+_TOL, _MAX_STEPS = 1e-4, 500
 _DEFAULT_POWER = 0.5
 _GROWTH = 1.05  # of the augmented Lagrangian's stiffness, at each step
 
@@ -41,17 +46,17 @@ class ArssInfo:
 
 
 def arss(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    sparsity: Any = None,
-    power: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    sparsity: float | jax.Array | None = None,
+    power: float | jax.Array = _DEFAULT_POWER,
     refine: bool = True,
-    tol: Any = None,
-    max_steps: int | None = None,
+    tol: float | jax.Array = _TOL,
+    max_steps: int = _MAX_STEPS,
     exact: bool | None = None,
     rank: int | None = None,
 ) -> Selection[ArssInfo]:
@@ -66,11 +71,11 @@ def arss(
             features, such as `kernels.Linear`. The residual is dense even if they are sparse.
         sparsity: γ > 0. The default is an average item's Σ |x|^p, times √(n / r) for a kernel of
             effective rank r = (tr G)² / ‖G‖². Labelled items pay half.
-        power: p in (0, 1]. The default is 0.5.
+        power: p in (0, 1].
         refine: False gives the paper's top k by ‖aⁱ‖₁. True rounds as `cted` does.
         tol: Stop when X − XA is this near its sparse copy, relative to ‖X‖, and a step changes
-            the objective by no larger a share. The default is 1e-4.
-        max_steps: The most steps to take. The default is 500.
+            the objective by no larger a share.
+        max_steps: The most steps to take.
 
     >>> import jaxsel
     >>> two_triples = [[1, 0], [1, 0.1], [1, -0.1], [0, 1], [0.1, 1], [-0.1, 1]]
@@ -97,8 +102,8 @@ def arss(
     slots=True,
     refine=Switch(True),
     power=Real(_DEFAULT_POWER, above=0, at_most=1),
-    tol=Real(1e-4, at_least=0),
-    max_steps=Count(500),
+    tol=Real(_TOL, at_least=0),
+    max_steps=Count(_MAX_STEPS),
     **DESIGN,
 )
 def _arss(

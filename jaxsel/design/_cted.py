@@ -1,13 +1,15 @@
 """Convex transductive experimental design."""
 
-from typing import Any
+from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import Paths, choose
-from .._core.inputs import Count, Switch
+from .._core.inputs import Count, Features, Switch
 from .._core.numerics import rescale
+from .._core.operators import Kernel
 from .._core.results import Selection
 from .._core.status import Diagnosis, check_solver
 from ..extend import Operator, Picks, Pool, Real, per_row, record, selector
@@ -47,16 +49,16 @@ class CtedInfo:
 
 
 def cted(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    sparsity: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    sparsity: float | jax.Array | None = None,
     refine: bool = True,
-    tol: Any = None,
-    max_steps: int | None = None,
+    tol: float | jax.Array = TOL,
+    max_steps: int = MAX_STEPS,
     exact: bool | None = None,
     rank: int | None = None,
 ) -> Selection[CtedInfo]:
@@ -73,8 +75,8 @@ def cted(
         sparsity: γ > 0. The default is a tenth of `design.max_sparsity`.
         refine: False gives the paper's top k by b. True gives k items that cover the
             directions of the rows of A.
-        tol: The duality gap at which to stop, relative to the objective. The default is 1e-4.
-        max_steps: The most steps to take. The default is 1,000.
+        tol: The duality gap at which to stop, relative to the objective.
+        max_steps: The most steps to take.
         exact: Whether to keep the kernel's whole rank and every row. By default the rank is kept
             up to 512, and beyond 10,000 rows a working set stands in for the pool.
         rank: The rank to truncate to. The default is 256.

@@ -1,35 +1,119 @@
-"""Diversified CTED, with the similarity learned from the reconstruction."""
+"""DCTED: diversified convex transductive experimental design.
 
-from typing import Any
+Shi and Shen 2016, eq. 4: https://www.ijcai.org/Abstract/16/285
+
+    X               the n items as columns. Only the kernel G = XᵀX matters.
+    A = diag(s) Â   row i says how item i helps to reconstruct each item. Â has unit rows, the
+                    directions, and s ≥ 0 holds their lengths, the scales.
+    b ≥ 0           each item's weight, by which the paper chooses
+    γ, α            the penalties on the total weight, and on weighting items of like direction
+
+    minimise  ‖X − X diag(s) Â‖² + Σ_i s_i² / b_i + γ Σ_i b_i + α ‖Âᵀb‖²      (`dcted_objective`)
+
+1. Start from the solution of CTED, which is the convex problem at α = 0 (`dcted_init`).
+2. Until the projected gradient is small, take a step on Â, one on b and one on s (`dcted_step`).
+3. Choose k items (`dcted_round`).
+
+Where we depart from the paper:
+
+- Â is held in the basis of G's r leading eigenvectors, which its rows never leave. So a step costs
+  O(n r²), and forms no n × n array.
+- Each step is a projected-gradient step with a line search, so the objective never rises. A row's
+  gradient is divided by its curvature, so that tiny weights move as readily as the rest.
+- Each round begins with a few steps on b and s together, since apart they crawl.
+- The paper takes the top k by b, which is `refine=False`. Near-copies share their weight while
+  outliers keep theirs, so by default we choose k items that cover the directions (`_readout.py`).
+- A labelled item's weight costs γ / 4. The paper has no labelled items.
+
+`_problem.py` factors and rescales G, and `_convex.py` solves CTED.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
 
-from .._calls import Paths, choose
-from .._core.inputs import Count, Switch
-from .._core.numerics import safe_divisor, unit_rows
+from .._calls import Method, Paths, choose, compute_with, truncation
+from .._core.compilation import compiled, with_derivative, without_derivative
+from .._core.inputs import Count, Features, Switch
+from .._core.numerics import rescale, safe_divisor, unit_rows
+from .._core.operators import Kernel, bind
+from .._core.records import per_component
 from .._core.results import Selection
-from .._core.status import check_solver
-from ..extend import Operator, Picks, Pool, Real, per_row, record, selector
+from .._core.status import Diagnosis, SelectionError, Status, check_solver, require
+from .._core.tracing import is_traced
+from .._optim import (
+    QUICK_LOOP,
+    Loop,
+    UnrolledLoop,
+    backtrack,
+    minimize_nonnegative,
+    quotient,
+)
+from ..extend import Operator, PerRow, Picks, Pool, Real, per_row, record, selector, static
+from ..kernels import cosine
+from ._convex import solve
 from ._problem import (
     DESIGN,
     DIVERSITY,
+    LABELED_PENALTY,
     REMEDY,
+    Problem,
     default_kernel,
+    design_kernel,
     make_problem,
 )
 from ._readout import read_out
-from ._state import (
-    DctedState,
-    dcted_objective,
-    in_paper_units,
-    nonzero_rows,
-    ratios,
-    reach,
-    residual,
-    start_of,
+
+_TOL, _MAX_STEPS = 1e-3, 500
+_JOINT_STEPS = 6  # on b and s together, at the start of each round
+_GHOST_COSINE = 0.5  # a direction that agrees less with what its item could reconstruct is ignored
+
+_NO_START_GRADIENT = (
+    "dcted_init has no gradient in the data or in sparsity, only in diversity. To differentiate "
+    "the steps in γ, set it afterwards: dataclasses.replace(state, sparsity=γ). cted's info has a "
+    "gradient in both."
 )
-from ._updates import dcted_step, direction_gradient, scale_gradient, weight_gradient
+
+
+@record
+class DctedState:
+    """A point (Â, b, s) of the DCTED problem, in which A = diag(s) Â.
+
+    Change a field with `dataclasses.replace`.
+
+    Attributes:
+        directions: Unit rows, shape (n, r). The paper's Â is `directions @ basis.T`.
+        weights: b, shape (n,). Updates keep it at or above `floor`.
+        scales: s ≥ 0, shape (n,).
+        sparsity: γ.
+        diversity: α.
+        basis: The kernel's eigenvectors, shape (n, r).
+        singular_values: The square roots of its eigenvalues, shape (r,).
+        floor: A tiny weight that keeps s² / b defined. Padding and rows of zeros have no
+            weight, scale or direction at all.
+    """
+
+    # The rank is at most n, so that axis is cut to n too.
+    directions: jax.Array = per_row(0, 1)
+    weights: jax.Array = per_row()
+    scales: jax.Array = per_row()
+    sparsity: jax.Array
+    diversity: jax.Array
+    basis: jax.Array = per_row(0, 1)
+    singular_values: jax.Array = per_component()
+    floor: jax.Array
+    # Masks, as floats so that `jax.grad` accepts a whole state.
+    _labeled: jax.Array = per_row(repr=False)
+    _padding: jax.Array = per_row(repr=False)
+    _empty: jax.Array = per_row(repr=False)  # rows with no content, which are picked last
+    _approximate: bool = static(repr=False)  # whether the kernel's rank was cut
 
 
 @record
@@ -40,7 +124,7 @@ class DctedInfo:
         weights: b, shape (n,).
         objective: The paper's objective there.
         residual: The largest entry of the projected gradient, without units.
-        steps: The rounds of updates taken.
+        steps: The rounds of updates taken. None from `dcted_round`, which takes none.
         sparsity: The γ used.
         diversity: The α used.
         state: The whole solution, for the functions in `jaxsel.design`; None for a working set.
@@ -49,37 +133,37 @@ class DctedInfo:
     weights: jax.Array = per_row()
     objective: jax.Array
     residual: jax.Array
-    steps: jax.Array
+    steps: jax.Array | None
     sparsity: jax.Array
     diversity: jax.Array
     state: DctedState | None
 
 
 def dcted(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    sparsity: Any = None,
-    diversity: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    sparsity: float | jax.Array | None = None,
+    diversity: float | jax.Array | None = None,
     refine: bool = True,
-    tol: Any = None,
-    max_steps: int | None = None,
+    tol: float | jax.Array = _TOL,
+    max_steps: int = _MAX_STEPS,
     exact: bool | None = None,
     rank: int | None = None,
 ) -> Selection[DctedInfo]:
     """CTED, with a penalty on items that reconstruct the same things (Shi and Shen 2016).
 
     Adds α Σ_ij cos(aⁱ, aʲ) b_i b_j to the objective of `cted`. The problem is not convex: it
-    descends from CTED's solution to a stationary point. The arguments not listed here are
-    those of `cted`.
+    descends from CTED's solution to a stationary point. Its parts are `design.dcted_init`,
+    `dcted_step` and `dcted_round`. The arguments not listed here are those of `cted`.
 
     Args:
         diversity: α ≥ 0. The default is γ / (2 Σ b) at CTED's solution b.
-        tol: The projected-gradient residual at which to stop. The default is 1e-3.
-        max_steps: The most rounds of updates. The default is 500.
+        tol: The projected-gradient residual at which to stop.
+        max_steps: The most rounds of updates.
 
     >>> import jaxsel
     >>> two_triples = [[1, 0], [1, 0.1], [1, -0.1], [0, 1], [0.1, 1], [-0.1, 1]]
@@ -103,12 +187,18 @@ def dcted(
     )
 
 
+class _Descent(NamedTuple):
+    state: DctedState
+    residual: jax.Array
+    steps: jax.Array
+
+
 @selector(
     slots=True,
     refine=Switch(True),
     diversity=DIVERSITY,
-    tol=Real(1e-3, at_least=0),
-    max_steps=Count(500),
+    tol=Real(_TOL, at_least=0),
+    max_steps=Count(_MAX_STEPS),
     **DESIGN,
 )
 def _dcted(
@@ -126,45 +216,415 @@ def _dcted(
 ) -> Picks:
     problem, diagnosis = make_problem(kernel, pool, sparsity, exact, rank)
 
-    def advance(carry: tuple[DctedState, jax.Array, jax.Array]) -> tuple[Any, ...]:
-        state, _, steps = carry
-        state = dcted_step(state)
-        return state, _stationarity(state), steps + 1
+    def advance(descent: _Descent) -> _Descent:
+        state = dcted_step(descent.state)
+        return _Descent(state, _stationarity(state), descent.steps + 1)
 
-    start = start_of(problem, diversity)
+    start = _start(problem, pool, pool.valid & ~pool.active, diversity)
     state, error, steps = jax.lax.while_loop(
-        lambda carry: (carry[1] > tol) & (carry[2] < max_steps),
+        lambda descent: (descent.residual > tol) & (descent.steps < max_steps),
         advance,
-        (start, jnp.asarray(jnp.inf, kernel.dtype), jnp.int32(0)),
+        _Descent(start, jnp.asarray(jnp.inf, kernel.dtype), jnp.int32(0)),
     )
     objective = dcted_objective(state)
     diagnosis |= check_solver(objective, error <= tol, steps, max_steps, REMEDY)
+    indices = read_out(*_for_rounding(state), pool, k, refine)
 
-    reaches = reach(state, residual(state))
-    # At a large α, a "ghost" turns away from what it could reconstruct, merely to cancel the
-    # penalty. Its direction says nothing about the item, so rounding uses its reach.
-    ghosts = jnp.sum(unit_rows(reaches) * state.directions, axis=1) < 0.5
-    directions = jnp.where(ghosts[:, None], reaches, state.directions)
-    worth = jnp.sum(reaches**2, axis=1)
-    indices = read_out(state.weights - state.floor, worth, directions, pool, k, refine)
-
-    state = in_paper_units(state, problem.unit)
+    state = _in_paper_units(state, problem.unit)
     objective *= problem.unit
     whole = state if pool.counts is None else None
     info = DctedInfo(state.weights, objective, error, steps, state.sparsity, state.diversity, whole)
     return Picks(indices, info, diagnosis, problem.approximate)
 
 
+_PATHS = Paths(_dcted.method, default_kernel, truncates=True)
+
+
+# Step 1: the start
+
+
+def dcted_init(
+    data: Kernel | Features,
+    *,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    sparsity: float | jax.Array | None = None,
+    diversity: float | jax.Array | None = None,
+    exact: bool | None = None,
+    rank: int | None = None,
+) -> DctedState:
+    """The solution of CTED, as the start of DCTED. The arguments are those of `jaxsel.dcted`.
+
+    The state is in the paper's units, so the kernel's entries should be within 1e±8 of one. It has
+    a gradient in `diversity` alone.
+    """
+    kernel = design_kernel(data)
+    options = {"sparsity": sparsity, "diversity": diversity, **truncation(kernel.size, exact, rank)}
+    empty = _empty_rows(jax.lax.stop_gradient(kernel))
+    return compute_with(_DCTED_INIT, kernel, labeled=labeled, valid=valid, empty=empty, **options)
+
+
+@compiled(quick=True)
+def _empty_rows(kernel: Kernel) -> jax.Array:
+    empty = bind(kernel, jnp.ones(kernel.size, bool)).empty
+    return jnp.zeros(kernel.size, bool) if empty is None else empty
+
+
+def _dcted_init(
+    kernel: Operator,
+    pool: Pool,
+    *,
+    empty: jax.Array,
+    sparsity: jax.Array | None,
+    diversity: jax.Array | None,
+    exact: bool | None,
+    rank: int | None,
+) -> tuple[DctedState, Diagnosis]:
+    inputs = kernel, sparsity
+    kernel, sparsity = jax.lax.stop_gradient(inputs)
+    problem, diagnosis = make_problem(kernel, pool, sparsity, exact, rank)
+    start = _start(problem, pool, pool.candidates & (empty > 0), None)
+    state = without_derivative(_NO_START_GRADIENT, _in_paper_units(start, problem.unit), inputs)
+    state = state if diversity is None else replace(state, diversity=diversity)
+    return state, diagnosis | require(
+        (problem.unit > 1e-11) & (problem.unit < 1e11) | (kernel.dtype == jnp.float64),
+        Status.OUT_OF_PRECISION,
+        "At this kernel's scale, float32 cannot hold γ and α. Rescale the data.",
+    )
+
+
+_DCTED_INIT = Method(_dcted_init, {"empty": PerRow(), "diversity": DIVERSITY, **DESIGN}, cost=2)
+
+
+def _start(
+    problem: Problem, pool: Pool, empty: jax.Array, diversity: jax.Array | None
+) -> DctedState:
+    """CTED's solution, for the rescaled kernel G / `problem.unit`."""
+    point, _ = solve(problem)
+    total = jnp.maximum(point.x.sum(), 1e-2)
+    floor = 1e-6 * total / safe_divisor(problem.nonzero_rows.sum())
+    weights = jnp.where(problem.nonzero_rows, jnp.maximum(point.x, floor), 0)
+    if diversity is None:
+        # Beyond this, an item could earn weight just by pointing against the others.
+        diversity = problem.sparsity / (2 * total)
+    else:
+        diversity = rescale(diversity, problem.unit, -3)
+    return DctedState(
+        directions=unit_rows(point.reach),
+        weights=weights,
+        scales=weights * jnp.linalg.norm(point.reach, axis=1),
+        sparsity=problem.sparsity,
+        diversity=diversity,
+        basis=jnp.where(problem.nonzero_rows[:, None], problem.basis, 0),
+        singular_values=problem.singular_values,
+        floor=floor,
+        _labeled=pool.labeled.astype(weights.dtype),
+        _padding=(~pool.valid).astype(weights.dtype),
+        _empty=empty.astype(weights.dtype),
+        _approximate=problem.approximate,
+    )
+
+
+def _in_paper_units(state: DctedState, unit: jax.Array) -> DctedState:
+    """The same point for the kernel G, from one for G / unit."""
+    return replace(
+        state,
+        weights=state.weights / unit,
+        sparsity=rescale(state.sparsity, unit, 2),
+        diversity=rescale(state.diversity, unit, 3),
+        singular_values=state.singular_values * jnp.sqrt(unit),
+        floor=state.floor / unit,
+    )
+
+
+# Step 2: the updates
+
+
+@compiled()
+def dcted_step(state: DctedState) -> DctedState:
+    """One round of `jaxsel.dcted`, whose solution is `info.steps` of these from `dcted_init`.
+
+    It takes a few quasi-Newton steps on b, with s following in proportion, and then
+    `update_directions`, `update_weights` and `update_scales`. Like them, it has a gradient in the
+    state, through its line searches too. So rounds can be unrolled with `jax.lax.scan`.
+    """
+    return update_scales(update_weights(update_directions(_differentiable(_step_jointly, state))))
+
+
+@compiled()
+def update_directions(state: DctedState) -> DctedState:
+    """One gradient step on Â, projected onto unit rows."""
+    return _differentiable(_step_directions, state)
+
+
+@compiled()
+def update_weights(state: DctedState) -> DctedState:
+    """One gradient step on b, projected onto b ≥ floor."""
+    return _differentiable(_step_weights, state)
+
+
+@compiled()
+def update_scales(state: DctedState) -> DctedState:
+    """One gradient step on s, projected onto s ≥ 0."""
+    return _differentiable(_step_scales, state)
+
+
+def _differentiable(
+    step: Callable[[DctedState, Loop], dict[str, jax.Array]], state: DctedState
+) -> DctedState:
+    """The state with the fields that `step` changes. Only a derivative pays for the slower loop."""
+
+    def unrolled(state: DctedState, changes: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        rounding = jnp.finfo(state.weights.dtype).eps ** 0.5
+        still = [
+            jnp.abs(new - getattr(state, name)).max() <= rounding * jnp.abs(new).max()
+            for name, new in changes.items()
+        ]
+        return step(state, UnrolledLoop(settled=jnp.stack(still).all()))
+
+    changes = step(jax.lax.stop_gradient(state), QUICK_LOOP)
+    return replace(state, **with_derivative(unrolled, changes, state, changes))  # type: ignore[arg-type]
+
+
+def _step_directions(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
+    old, weights, scales = state.directions, state.weights, state.scales
+    residual = _residual(state)
+    gradient = _direction_gradient(state, _correlations(state, residual))
+    # On a sphere, the pull along a row bends the objective as well; at a solution it is γ b.
+    bending = (_penalties(state) + state.diversity * weights) * weights
+    descent = -quotient(gradient, 2 * (bending + scales**2 * _diagonal(state))[:, None])
+
+    def trial(step: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        # The move is formed directly: a difference of unit rows would be mostly rounding.
+        squares = step**2 * jnp.sum(descent**2, axis=1, keepdims=True)
+        lengths = jnp.sqrt(1 + squares)
+        move = (step * descent - old * (squares / (1 + lengths))) / lengths
+        change = _error_change(state, residual, scales[:, None] * move)
+        change += _diversity_change(state, weights @ move)
+        return step, change, jnp.vdot(gradient, move)
+
+    step, _ = backtrack(trial, jnp.zeros((), old.dtype), jnp.asarray(0.7, old.dtype), loop)
+    return {"directions": unit_rows(old + step * descent)}
+
+
+def _step_weights(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
+    old, gradient, ratios = state.weights, _weight_gradient(state), _ratios(state)
+    stiffness = jnp.maximum(ratios**2, _penalties(state)) + state.diversity * old
+    descent = -quotient(gradient, 2 * stiffness) * old
+
+    def trial(step: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        new = jnp.where(_nonzero_rows(state), jnp.maximum(old + step * descent, state.floor), 0)
+        move = new - old
+        change = move @ (_penalties(state) - ratios * quotient(state.scales, new))
+        return new, change + _diversity_change(state, move @ state.directions), gradient @ move
+
+    return {"weights": backtrack(trial, old, jnp.ones((), old.dtype), loop)[0]}
+
+
+def _step_scales(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
+    old, weights, residual = state.scales, state.weights, _residual(state)
+    gradient = _scale_gradient(state, _correlations(state, residual))
+    descent = -gradient * weights / (2 * (1 + weights * _diagonal(state)))
+
+    def trial(step: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        new = jnp.maximum(old + step * descent, 0)
+        move = new - old
+        change = _error_change(state, residual, move[:, None] * state.directions)
+        return new, change + move @ quotient(new + old, weights), gradient @ move
+
+    return {"scales": backtrack(trial, old, jnp.ones((), old.dtype), loop)[0]}
+
+
+class _JointPoint(NamedTuple):
+    x: jax.Array  # b − floor
+    gradient: jax.Array
+    curvature: jax.Array
+
+
+def _step_jointly(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
+    """A few steps on b, with s following in proportion. Along these the objective is quadratic.
+
+    The term s² / b ties each of the two to the other, so that apart they can only crawl.
+    """
+    ratios, nonzero = _ratios(state), _nonzero_rows(state)
+    stiffness = jnp.maximum(ratios**2, _penalties(state)) * _diagonal(state) + state.diversity
+
+    def moved(x: jax.Array) -> DctedState:
+        weights = jnp.where(nonzero, x + state.floor, 0)
+        return replace(state, weights=weights, scales=ratios * weights)
+
+    def evaluate(x: jax.Array) -> _JointPoint:
+        at = moved(x)
+        along_scales = _scale_gradient(at, _correlations(at, _residual(at)))
+        gradient = _weight_gradient(at) + ratios * along_scales
+        return _JointPoint(x, gradient, safe_divisor(2 * stiffness))
+
+    point, _ = minimize_nonnegative(
+        evaluate,
+        lambda old, new: (old.gradient + new.gradient) @ (new.x - old.x) / 2,
+        lambda _: jnp.bool_(True),
+        jnp.maximum(state.weights - state.floor, 0),
+        _JOINT_STEPS,
+        loop,
+    )
+    end = moved(point.x)
+    return {"weights": end.weights, "scales": end.scales}
+
+
+# Step 3: the rounding
+
+
+def dcted_round(state: DctedState, k: int, *, refine: bool = True) -> Selection[DctedInfo]:
+    """The selection that `jaxsel.dcted` makes from a solution.
+
+    It keeps to the `labeled` and `valid` that the state was made with.
+
+    Args:
+        state: From `dcted_init`, the updates, a variant of your own, or `dcted`'s `info.state`.
+        k: How many items to choose.
+        refine: False gives the paper's top k by b. True greedily maximises
+            Σ_i max_{j ∈ S} exp(âⁱ·âʲ − 1), so that each item has a pick of similar direction.
+
+    >>> from jaxsel import design
+    >>> state = design.dcted_init([[1, 0], [1, 0.1], [1, -0.1], [0, 1], [0.1, 1], [-0.1, 1]])
+    >>> picked = design.dcted_round(design.dcted_step(state), 2)
+    >>> sorted(index // 3 for index in picked.indices.tolist())
+    [0, 1]
+    """
+    if not isinstance(state, DctedState):
+        raise SelectionError(
+            "dcted_round takes a DctedState, from dcted_init or from dcted's info.state. On a "
+            "working set that is None: pass exact=True to dcted."
+        )
+    if not is_traced(state) and not all(np.isfinite(x).all() for x in jax.tree.leaves(state)):
+        raise SelectionError("The state holds NaN or infinity. Look at the updates that made it.")
+    info, (weights, worth, directions), labeled, valid = _summary(state)
+    picked = _round(
+        cosine(directions),
+        k,
+        labeled=labeled,
+        valid=valid,
+        weights=weights,
+        worth=worth,
+        refine=refine,
+    )
+    return replace(picked, info=info, approximate=state._approximate)
+
+
+@compiled()
+def _summary(state: DctedState) -> tuple[DctedInfo, tuple[jax.Array, ...], jax.Array, jax.Array]:
+    """The info, what `read_out` needs, and the masks `labeled` and `valid`."""
+    measures = dcted_objective(state), _stationarity(state)
+    info = DctedInfo(state.weights, *measures, None, state.sparsity, state.diversity, state)
+    return info, _for_rounding(state), state._labeled == 1, state._padding != 1
+
+
+@selector(slots=True, weights=PerRow(), worth=PerRow(), refine=Switch(True))
+def _round(
+    directions: Operator, pool: Pool, k: int, *, weights: jax.Array, worth: jax.Array, refine: bool
+) -> jax.Array:
+    rows = directions.factor()
+    assert rows is not None
+    return read_out(weights, worth, rows, pool, k, refine)
+
+
+def _for_rounding(state: DctedState) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each item's weight above the floor, what it would gain by weight, and its direction."""
+    correlations = _correlations(state, _residual(state))
+    # At a large α, a "ghost" turns away from what it could reconstruct, merely to cancel the
+    # penalty. Its direction says nothing about the item, so its correlations take that place.
+    ghosts = jnp.sum(unit_rows(correlations) * state.directions, axis=1) < _GHOST_COSINE
+    directions = jnp.where(ghosts[:, None], correlations, state.directions)
+    directions = jnp.where(state._empty[:, None] == 1, 0, directions)
+    return state.weights - state.floor, jnp.sum(correlations**2, axis=1), directions
+
+
+# The objective, and its gradients
+
+
+@compiled()
+def dcted_objective(state: DctedState) -> jax.Array:
+    """‖X − X diag(s) Â‖² + Σ s² / b + γ Σ b + α ‖Âᵀb‖² (Shi and Shen 2016, eq. 4)."""
+    consensus = state.weights @ state.directions
+    unbounded = jnp.any((state.weights == 0) & (state.scales != 0))
+    return (
+        jnp.sum(_residual(state) ** 2)
+        + jnp.where(unbounded, jnp.inf, state.scales @ _ratios(state))
+        + _penalties(state) @ state.weights
+        + (state.diversity * consensus) @ consensus
+    )
+
+
 def _stationarity(state: DctedState) -> jax.Array:
     """The largest entry of x − project(x − gradient), with each block in its natural unit."""
-    reaches, gamma, peak = reach(state, residual(state)), state.sparsity, state.weights.max()
-    turning = direction_gradient(state, reaches) / safe_divisor(2 * gamma * peak)
-    weights = jnp.minimum(
-        weight_gradient(state) / gamma, (state.weights - state.floor) / safe_divisor(peak)
-    )
-    scales = jnp.minimum(scale_gradient(state, reaches) / 2, ratios(state)) / jnp.sqrt(gamma)
-    errors = jnp.stack([jnp.linalg.norm(turning, axis=1), jnp.abs(weights), jnp.abs(scales)])
-    return jnp.where(nonzero_rows(state), errors, 0).max()
+    correlations = _correlations(state, _residual(state))
+    gamma, peak = state.sparsity, state.weights.max()
+    turning = _direction_gradient(state, correlations) / safe_divisor(2 * gamma * peak)
+    room = (state.weights - state.floor) / safe_divisor(peak)
+    weights = jnp.minimum(_weight_gradient(state) / gamma, room)
+    scales = jnp.minimum(_scale_gradient(state, correlations) / 2, _ratios(state)) / jnp.sqrt(gamma)
+    squares = jnp.stack([jnp.sum(turning**2, axis=1), weights**2, scales**2])
+    return jnp.sqrt(jnp.where(_nonzero_rows(state), squares, 0).max())
 
 
-_PATHS = Paths(_dcted.method, default_kernel, truncates=True)
+def _direction_gradient(state: DctedState, correlations: jax.Array) -> jax.Array:
+    """The gradient in Â, less its part along each row, shape (n, r)."""
+    pull = state.diversity * (state.weights @ state.directions)
+    gradient = 2 * (state.weights[:, None] * pull - state.scales[:, None] * correlations)
+    return gradient - state.directions * jnp.sum(gradient * state.directions, axis=1)[:, None]
+
+
+def _weight_gradient(state: DctedState) -> jax.Array:
+    crowding = state.directions @ (state.diversity * (state.weights @ state.directions))
+    return _penalties(state) - _ratios(state) ** 2 + 2 * crowding
+
+
+def _scale_gradient(state: DctedState, correlations: jax.Array) -> jax.Array:
+    return 2 * (_ratios(state) - jnp.sum(correlations * state.directions, axis=1))
+
+
+def _error_change(state: DctedState, residual: jax.Array, move: jax.Array) -> jax.Array:
+    """The change in ‖X − XA‖² when A changes by `move`."""
+    gained = _reconstruction(state, move)
+    return jnp.vdot(gained, gained - 2 * residual)
+
+
+def _diversity_change(state: DctedState, move: jax.Array) -> jax.Array:
+    """The change in α ‖Âᵀb‖² when Âᵀb changes by `move`."""
+    return (state.diversity * move) @ (move + 2 * state.weights @ state.directions)
+
+
+def _reconstruction(state: DctedState, rows: jax.Array) -> jax.Array:
+    """XA for the A with these `rows`, in the eigenbasis, shape (r, r)."""
+    return state.singular_values[:, None] * (state.basis.T @ rows)
+
+
+def _residual(state: DctedState) -> jax.Array:
+    """X − XA in the eigenbasis, shape (r, r)."""
+    rows = state.scales[:, None] * state.directions
+    return jnp.diag(state.singular_values) - _reconstruction(state, rows)
+
+
+def _correlations(state: DctedState, residual: jax.Array) -> jax.Array:
+    """Each item's product with the residual, x_iᵀ (X − XA), shape (n, r)."""
+    return state.basis @ (state.singular_values[:, None] * residual)
+
+
+def _ratios(state: DctedState) -> jax.Array:
+    """s / b, and 0 in the rows that have neither."""
+    return quotient(state.scales, state.weights)
+
+
+def _penalties(state: DctedState) -> jax.Array:
+    """Each item's own γ."""
+    return jnp.where(state._labeled == 1, LABELED_PENALTY * state.sparsity, state.sparsity)
+
+
+def _diagonal(state: DctedState) -> jax.Array:
+    """G_ii."""
+    return jnp.sum((state.basis * state.singular_values) ** 2, axis=1)
+
+
+def _nonzero_rows(state: DctedState) -> jax.Array:
+    """The items that can reconstruct something: neither padding nor rows of zeros."""
+    return state.basis.any(axis=1)

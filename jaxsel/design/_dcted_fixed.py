@@ -1,12 +1,15 @@
 """Diversified CTED with a fixed similarity."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import Paths, choose
-from .._core.inputs import Count, Switch
+from .._core.inputs import Count, Features, Switch
 from .._core.numerics import rescale, unit_rows
 from .._core.operators import Companion, Kernel
 from .._core.results import Selection
@@ -18,18 +21,18 @@ from ._problem import DESIGN, DIVERSITY, default_kernel, make_problem
 
 
 def dcted_fixed(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    sparsity: Any = None,
-    diversity: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    sparsity: float | jax.Array | None = None,
+    diversity: float | jax.Array | None = None,
     similarity: Kernel | None = None,
     refine: bool = True,
-    tol: Any = None,
-    max_steps: int | None = None,
+    tol: float | jax.Array = TOL,
+    max_steps: int = MAX_STEPS,
     exact: bool | None = None,
     rank: int | None = None,
 ) -> Selection[CtedInfo]:

@@ -1,12 +1,16 @@
 """The design problem, reduced from the n × n kernel G to a factor Z with G = Z Zᵀ."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import EXACT, RANK, Method, compute_with
 from .._core.compilation import reserve
+from .._core.inputs import Features
 from .._core.numerics import in_blocks, rescale, safe_divisor, with_fixed_signs
 from .._core.operators import Kernel, as_kernel, by_mass, densifies
 from .._core.status import Diagnosis, SelectionError, healthy
@@ -17,7 +21,7 @@ from ..kernels import cosine
 _FULL_RANK_UP_TO = 512  # a step costs n r², so a higher rank is truncated unless the caller objects
 _DEFAULT_RANK = 256
 DEFAULT_SPARSITY = 0.1  # as a share of γ_max
-_LABELED_PENALTY = 0.25  # as a share of γ
+LABELED_PENALTY = 0.25  # as a share of γ
 
 # What every design takes.
 DESIGN: dict[str, Any] = {"sparsity": Real(above=0), "exact": EXACT, "rank": RANK}
@@ -29,7 +33,7 @@ def default_kernel(features: Any) -> Kernel:
     return cosine(features, center=True)
 
 
-def design_kernel(data: Any) -> Kernel:
+def design_kernel(data: Kernel | Features) -> Kernel:
     return as_kernel(data, default_kernel)
 
 
@@ -79,7 +83,7 @@ def make_problem(
         sparsity = jnp.asarray(DEFAULT_SPARSITY, kernel.dtype)
     else:
         sparsity = rescale(sparsity, unit, -2)
-    penalties = jnp.where(pool.labeled, _LABELED_PENALTY * sparsity, sparsity)
+    penalties = jnp.where(pool.labeled, LABELED_PENALTY * sparsity, sparsity)
     problem = Problem(
         basis * singular, singular, basis, sparsity, penalties, unit, rank is not None
     )
@@ -114,7 +118,7 @@ def _truncate(kernel: Operator, pool: Pool, rank: int) -> tuple[jax.Array, jax.A
     return basis[:, :rank], singular[:rank]
 
 
-def max_sparsity(data: Any, *, valid: Any = None) -> jax.Array:
+def max_sparsity(data: Kernel | Features, *, valid: ArrayLike | None = None) -> jax.Array:
     """γ_max = max_i ‖G_:i‖², the least `sparsity` at which CTED gives no item any weight.
 
     It is the natural scale for a sweep over `sparsity`.

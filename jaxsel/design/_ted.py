@@ -1,17 +1,22 @@
 """Sequential transductive experimental design."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import Paths, choose
 from .._constraints import Constraints
 from .._core.compilation import largest
+from .._core.inputs import Features
 from .._core.numerics import safe_divisor
-from .._core.operators import by_mass, dense_factor, refuse_distances, reserve_square
+from .._core.operators import Kernel, by_mass, dense_factor, refuse_distances, reserve_square
 from .._core.results import Selection
+from ..constraints import Budget, Quota
 from ..extend import (
     Objective,
     Operator,
@@ -44,17 +49,17 @@ class TedInfo:
 
 
 def ted(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    ridge: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    ridge: float | jax.Array | None = None,
     exact: bool | None = None,
     rank: int | None = None,
-    target: Any = None,
-    constraints: Any = None,
+    target: Features | None = None,
+    constraints: Quota | Budget | Sequence[Quota | Budget] | None = None,
 ) -> Selection[TedInfo]:
     """Greedily choose the items that leave a ridge regression least uncertain (Yu et al. 2006).
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.sparse
 from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -128,6 +129,63 @@ def test_the_objective_falls_with_every_round():
     assert len({int(info.steps) for info in runs}) > 5
     for earlier, later in itertools.pairwise(runs):
         assert later.objective <= earlier.objective * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("refine", [True, False])
+def test_dcted_is_rebuilt_from_public_names(refine):
+    def rebuilt(data, k, rounds, **options):
+        state = design.dcted_init(data, **options)
+        for _ in range(rounds):
+            state = design.dcted_step(state)
+        return design.dcted_round(state, k, refine=refine)
+
+    # Row 3 is padding, row 5 has no content, and rows 0 and 1 are labelled.
+    features = FEATURES * (np.arange(14) != 5)[:, None]
+    features[3] = np.nan
+    options = {"labeled": [0, 1], "valid": np.arange(14) != 3}
+    whole = jaxsel.dcted(features, 11, refine=refine, **options)
+    parts = rebuilt(features, 11, int(whole.info.steps), **options)
+    again = design.dcted_round(whole.info.state, 11, refine=refine)
+    assert whole.indices.tolist() == parts.indices.tolist() == again.indices.tolist()
+    assert parts.indices[-1] == 5
+    assert parts.info.objective == pytest.approx(float(whole.info.objective), rel=1e-5)
+    assert again.info.residual == pytest.approx(float(whole.info.residual), abs=1e-5)
+
+
+def test_rounding_passes_over_an_empty_document_that_looks_central():
+    documents = np.eye(14) + np.eye(14, k=1)
+    documents[5] = 0
+    state = design.dcted_init(kernels.Gaussian(scipy.sparse.csr_array(documents[:, 1:])))
+    assert 5 in np.argsort(-state.weights)[:11]
+    assert 5 not in design.dcted_round(state, 11, refine=False).indices
+
+
+def test_rounding_refuses_what_it_cannot_round():
+    state = start()
+    with pytest.raises(ValueError, match="k = 15"):
+        design.dcted_round(state, 15)
+    with pytest.raises(ValueError, match="takes a DctedState"):
+        design.dcted_round(None, 3)
+    broken = replace(state, weights=state.weights.at[2].set(np.nan))
+    with pytest.raises(ValueError, match="holds NaN"):
+        design.dcted_round(broken, 3)
+    assert not jax.jit(design.dcted_round, static_argnums=1)(broken, 3).filled.any()
+
+
+def test_the_gradient_stays_right_when_rounds_go_on_past_convergence():
+    """In float32, with padding and a copy. By then the line searches see only rounding."""
+    features = np.vstack([FEATURES, FEATURES[:1], np.full((1, 4), np.nan)])
+    begun = design.dcted_init(kernels.Linear(features), sparsity=GAMMA, valid=np.arange(16) < 15)
+
+    @jax.jit
+    @jax.value_and_grad
+    def total_weight(alpha):
+        state = replace(begun, diversity=alpha)
+        return jax.lax.fori_loop(0, 60, lambda _, x: design.dcted_step(x), state).weights.sum()
+
+    for alpha in 0.3, 3.0:
+        up, down = (total_weight(alpha * factor)[0] for factor in (1.05, 0.95))
+        assert total_weight(alpha)[1] == pytest.approx(float(up - down) / (0.1 * alpha), rel=0.02)
 
 
 def test_a_scale_that_the_state_cannot_hold_is_refused():
