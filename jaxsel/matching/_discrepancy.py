@@ -1,17 +1,20 @@
 """The maximum mean discrepancy of two samples."""
 
-from typing import Any
+from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
 
 from .._calls import Method, compute_with
+from .._core.inputs import Features
 from .._core.status import Diagnosis, healthy
 from ..extend import Operator, Pool
 from ._samples import joint_kernel
 
 
-def mmd_squared(first: Any, second: Any, *, bandwidth: Any = None) -> jax.Array:
+def mmd_squared(
+    first: Features, second: Features, *, bandwidth: float | jax.Array | None = None
+) -> jax.Array:
     """The squared distance between two samples' mean embeddings (Gretton et al. 2006).
 
     This is the biased estimate, which is never negative, under a Gaussian kernel.

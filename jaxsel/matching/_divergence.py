@@ -1,5 +1,7 @@
 """The α-relative density ratio and Pearson divergence of two samples (Yamada et al. 2011)."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
@@ -8,15 +10,22 @@ from jax.scipy.linalg import solve_triangular
 
 from .._calls import Method, compute_with
 from .._core.compilation import reserve
+from .._core.inputs import Features
 from .._core.status import Diagnosis, healthy
 from ..extend import Operator, Pool, Real
 from ._samples import joint_kernel
 
-_KEYWORDS = {"alpha": Real(0.5, at_least=0, below=1), "ridge": Real(1e-3, above=0)}
+_ALPHA, _RIDGE = 0.5, 1e-3
+_KEYWORDS = {"alpha": Real(_ALPHA, at_least=0, below=1), "ridge": Real(_RIDGE, above=0)}
 
 
 def pearson_divergence(
-    first: Any, second: Any, *, alpha: Any = None, ridge: Any = None, bandwidth: Any = None
+    first: Features,
+    second: Features,
+    *,
+    alpha: float | jax.Array = _ALPHA,
+    ridge: float | jax.Array = _RIDGE,
+    bandwidth: float | jax.Array | None = None,
 ) -> jax.Array:
     """An estimate of PE_α(P, Q) = ½ E[(r_α − 1)²] under α P + (1 − α) Q.
 
@@ -27,8 +36,8 @@ def pearson_divergence(
     Args:
         first: A sample from P, with one row per item. The Gaussian basis functions sit on it.
         second: A sample from Q.
-        alpha: α in [0, 1). The default is 0.5.
-        ridge: λ > 0. The default is 1e-3.
+        alpha: α in [0, 1).
+        ridge: λ > 0.
         bandwidth: The default is that of `kernels.Gaussian(first)`.
 
     >>> import numpy as np
@@ -40,13 +49,13 @@ def pearson_divergence(
 
 
 def density_ratio(
-    first: Any,
-    second: Any,
-    points: Any = None,
+    first: Features,
+    second: Features,
+    points: Features | None = None,
     *,
-    alpha: Any = None,
-    ridge: Any = None,
-    bandwidth: Any = None,
+    alpha: float | jax.Array = _ALPHA,
+    ridge: float | jax.Array = _RIDGE,
+    bandwidth: float | jax.Array | None = None,
 ) -> jax.Array:
     """A least-squares estimate of r_α(x) = p(x) / (α p(x) + (1 − α) q(x)), clipped at zero.
 

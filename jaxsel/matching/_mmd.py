@@ -1,16 +1,18 @@
 """Batch active learning by maximum mean discrepancy."""
 
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import Paths, choose
 from .._core.compilation import with_derivative
-from .._core.inputs import Count, Importance, Switch
+from .._core.inputs import Count, Features, Importance, Switch
 from .._core.numerics import safe_divisor
-from .._core.operators import reserve_square, standardized
+from .._core.operators import Kernel, reserve_square, standardized
 from .._core.results import Selection
 from .._core.status import Status, check_solver, require
 from .._optim import (
@@ -23,6 +25,8 @@ from .._optim import (
 )
 from ..extend import Operator, Picks, Pool, Real, per_row, record, selector
 from ..kernels import Gaussian
+
+_TOL, _MAX_STEPS = 1e-3, 5000
 
 
 @record
@@ -47,19 +51,19 @@ class MmdInfo:
 
 
 def mmd(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    importance: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    importance: ArrayLike | None = None,
     refine: bool = True,
-    tol: Any = None,
-    max_steps: int | None = None,
+    tol: float | jax.Array = _TOL,
+    max_steps: int = _MAX_STEPS,
     exact: bool | None = None,
     rank: int | None = None,
-    target: Any = None,
+    target: Features | None = None,
 ) -> Selection[MmdInfo]:
     """Choose a batch so that the labelled items resemble the rest (Chattopadhyay et al. 2012).
 
@@ -77,8 +81,8 @@ def mmd(
             every a is equal, and those are the first k rows. True rounds a by herding, then makes
             exchanges until no swap lowers the MMD.
         tol: The duality gap at which to stop, relative to the objective plus a hundredth of the
-            kernel's variance. The default is 1e-3.
-        max_steps: The most steps to take. The default is 5,000.
+            kernel's variance.
+        max_steps: The most steps to take.
         exact: False chooses from a working set, in time and memory linear in n. By default
             that happens beyond 10,000 rows.
         rank: The landmarks of the working set, which has 16 rows for each. The default is 256.
@@ -112,8 +116,8 @@ def mmd(
     differentiable=True,
     importance=Importance(),
     refine=Switch(True),
-    tol=Real(1e-3, at_least=0),
-    max_steps=Count(5000),
+    tol=Real(_TOL, at_least=0),
+    max_steps=Count(_MAX_STEPS),
 )
 def _mmd(
     kernel: Operator,

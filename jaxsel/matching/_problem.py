@@ -2,7 +2,8 @@
 
     J(θ, β) = ½ Σ_i w_i(β) r_i² − Σ_i p_i r_i + ½ λ ‖θ‖²,    r = K θ,
 
-where p is the target distribution and w(β) = α p + c₀ (labeled + β) is the mixture.
+where p is the target distribution and w(β) = α p + c₀ (labeled + β) is the mixture. `_rpe.py`
+gives the algorithm.
 """
 
 from typing import Any
@@ -17,12 +18,12 @@ from .._core.operators import reserve_square
 from .._optim import top_k
 from ..extend import Operator, Pool, Real, per_row, record, static
 
+ALPHA = 0.9
 RPE: dict[str, Any] = {
-    "alpha": Real(at_least=0, below=1),
+    "alpha": Real(ALPHA, at_least=0, below=1),
     "ridge": Real(above=0),
     "importance": Importance(),
 }
-_DEFAULT_ALPHA = 0.9
 _RIDGE_PER_ROW = 1e-7  # for a kernel whose diagonal is 1; so that copying every row changes nothing
 
 
@@ -151,7 +152,7 @@ def make_problem(
     pool: Pool,
     slots: int,
     *,
-    alpha: jax.Array | None,
+    alpha: jax.Array,
     ridge: jax.Array | None,
     importance: jax.Array | None,
 ) -> Problem:
@@ -161,7 +162,6 @@ def make_problem(
     unit = safe_divisor(kernel.diagonal() @ mass / safe_divisor(mass.sum()))
     # In a working set, a coefficient does the work of several, which together would cost less.
     mean_count = safe_divisor(mass.sum()) / rows
-    alpha = jnp.full_like(unit, _DEFAULT_ALPHA) if alpha is None else alpha
     bases = rows if pool.targets is None else pool.reference(kernel.dtype).sum()
     ridge = _RIDGE_PER_ROW * bases if ridge is None else rescale(ridge, unit, -2) / mean_count
     target = pool.reference(kernel.dtype)

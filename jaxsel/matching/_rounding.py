@@ -5,19 +5,31 @@ r = K A⁻¹ b and the energy B = bᵀ A⁻¹ b. Adding items to the batch takes
 The divergence is ½ (B − λ ∂B/∂λ − 1), so one forward derivative turns energies into divergences.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 
+from .._core.numerics import safe_divisor
 from .._optim import best_exchange, greedy_steps, top_k
 from ..extend import Pool
-from ._dual import Solution
 from ._problem import Problem
+from ._whitening import cholesky
+
+# As a share of C's diagonal. Less gives no better batches, and lets rounding change the start.
+_RECOVERY_RIDGE = 0.1
 
 
-def round_batch(problem: Problem, bordered: jax.Array, solution: Solution) -> jax.Array:
-    """Exchanges from the greedy batch and from the top k by β; never worse than the top k by φ."""
+def round_batch(problem: Problem, bordered: jax.Array, theta: jax.Array, refine: bool) -> jax.Array:
+    """The top k by φ at θ, for a problem that is not whitened.
+
+    With `refine`, the best of that, and of exchanges from the greedy batch and from the top k by β.
+    """
     candidates, k, slots = problem.candidates, problem.k, problem.slots
+    ratios = problem.features @ (theta * problem.unit)
+    if not refine:
+        return problem.top(ratios)
     # λ [K b]ᵀ A⁻² [K b], since λ I = A − K diag(w) K.
     slope = bordered - bordered[:, :-1] * problem.fixed @ bordered[:-1]
     noise = _noise(problem, bordered)
@@ -28,12 +40,23 @@ def round_batch(problem: Problem, bordered: jax.Array, solution: Solution) -> ja
 
     starts = [
         _greedy(bordered, noise, candidates, k, slots),
-        top_k(solution.weights, candidates, k, slots),
-        problem.top(problem.features @ solution.point),
+        top_k(_implied_weights(bordered, ratios, candidates), candidates, k, slots),
+        problem.top(ratios),
     ]
     # Rounding decides among the tied φ, so exchanges from there would not be reproducible.
     batch = best_exchange(divergences, starts, candidates, [10 * k, 10 * k, 0])
     return _greedy(bordered, noise, batch, k, slots)
+
+
+def _implied_weights(bordered: jax.Array, ratios: jax.Array, candidates: jax.Array) -> jax.Array:
+    """Roughly a multiple of the β for which the θ with these `ratios` minimises J.
+
+    Weights β lower the ratios from r₀, those of the empty batch, to r = r₀ − c₀ C (β ∘ r). That is
+    solved for β with a ridge, since C is nearly singular.
+    """
+    scales = candidates * jax.lax.rsqrt(safe_divisor(bordered.diagonal()[:-1]))
+    root = cholesky(scales[:, None] * bordered[:-1, :-1] * scales, shift=_RECOVERY_RIDGE)
+    return scales * cho_solve((root, True), scales * (bordered[-1, :-1] - ratios)) / ratios
 
 
 def batch_objective(problem: Problem, bordered: jax.Array, batch: jax.Array) -> jax.Array:
@@ -64,23 +87,29 @@ def _energies(
     return diagonal[-1], diagonals[:, -1:] - ratios[:, :-1] ** 2 / (noise + diagonals[:, :-1])
 
 
+class _Factorization(NamedTuple):
+    picked: jax.Array  # how many items have been added
+    rows: jax.Array  # the Cholesky factor's row for each of them
+    diagonal: jax.Array  # of the bordered matrix, given those items
+    ratios: jax.Array  # its last row, given those items
+
+
 def _greedy(
     bordered: jax.Array, noise: jax.Array, candidates: jax.Array, k: jax.Array, slots: int
 ) -> jax.Array:
     """Add the item that lowers B most, k times, by a pivoted Cholesky factorisation."""
-    State = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
 
-    def gains(state: State) -> jax.Array:
-        _, _, diagonal, ratios = state
-        return ratios[:-1] ** 2 / (noise + jnp.maximum(diagonal[:-1], 0))
+    def gains(state: _Factorization) -> jax.Array:
+        return state.ratios[:-1] ** 2 / (noise + jnp.maximum(state.diagonal[:-1], 0))
 
-    def add(state: State, pick: jax.Array) -> State:
+    def add(state: _Factorization, pick: jax.Array) -> _Factorization:
         count, rows, diagonal, ratios = state
         row = bordered[pick] - rows[:, pick] @ rows
         row *= jax.lax.rsqrt(noise[pick] + jnp.maximum(diagonal[pick], 0))
-        return count + 1, rows.at[count].set(row), diagonal - row**2, ratios - row * row[-1]
+        rows = rows.at[count].set(row)
+        return _Factorization(count + 1, rows, diagonal - row**2, ratios - row * row[-1])
 
     rows = jnp.zeros((slots, len(bordered)), bordered.dtype)
-    start = (jnp.int32(0), rows, bordered.diagonal(), bordered[-1])
+    start = _Factorization(jnp.int32(0), rows, bordered.diagonal(), bordered[-1])
     pool = Pool(candidates, jnp.zeros_like(candidates), candidates, k)
     return greedy_steps(gains, add, start, pool, slots)[0]

@@ -70,6 +70,11 @@ class Hessians(NamedTuple):
         """The u that minimises J for this β."""
         return refined(self.problem, self.solver(self.problem.mixture(weights)), weights, guess)
 
+    def start(self) -> jax.Array:
+        """The u that minimises J for β = 0, which is the paper's eq. 26."""
+        zeros = jnp.zeros_like(self.problem.target)
+        return self.minimizer(zeros, zeros)
+
     def fixed_moments(self) -> tuple[jax.Array, jax.Array]:
         """Those of the target and of the labelled rows. Apart, they serve every α of a sweep."""
         labeled, zeros = self.problem.labeled, jnp.zeros_like(self.penalty)
