@@ -1,5 +1,7 @@
 """DM-SGD (Zhang, Kjellström and Mandt 2017, Algorithm 1)."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import field
 from functools import partial
@@ -8,17 +10,19 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import optax
+from numpy.typing import ArrayLike
 
 from .._core.compilation import compiled, numerical_settings, sends_to_device
 from .._core.inputs import as_key
 from .._core.records import record, static
 from .._core.status import Diagnosis, SelectionError, Status, require
+from ..dpp import Process
 from ._batches import as_steps, spare_key
 from ._data import as_data, take
 from ._optimizers import check_optimizer, descend
 from ._risks import per_item
 from ._run import check_input, first_or_last, run
-from ._sampler import as_sampler, checked, reported
+from ._sampler import Sampler, as_sampler, checked, reported
 
 
 @record
@@ -46,16 +50,16 @@ class Fit:
 
 @sends_to_device
 def dm_sgd(
-    process: Any,
+    process: Process | Sampler,
     key: jax.Array,
     steps: int | range,
     *,
     loss: Callable[..., jax.Array],
-    params: Any,
+    params: optax.Params,
     data: Any,
     optimizer: optax.GradientTransformation,
-    opt_state: Any = None,
-    weights: Any = None,
+    opt_state: optax.OptState | None = None,
+    weights: ArrayLike | None = None,
     has_key: bool = False,
     progress: bool | None = None,
 ) -> Fit:
@@ -66,7 +70,8 @@ def dm_sgd(
         key: One JAX key for the whole run.
         steps: How many steps, or a `range` of them, to resume a run.
         loss: `loss(params, batch)` gives each item's loss, shape (k,), or their mean.
-        params: Any pytree of floating-point arrays.
+        params: Any pytree of floating-point arrays. Of an equinox module, pass the first part of
+            `eqx.partition(model, eqx.is_inexact_array)`, and `eqx.combine` the two in the loss.
         data: A table with n rows, or a pytree of them. A batch has its structure, and is dense.
         optimizer: An optax optimiser, other than those that need each item's gradient (`dpsgd`).
         opt_state: The state to resume from. By default, `optimizer.init(params)`.
@@ -85,7 +90,7 @@ def dm_sgd(
     0.50
     """
     sampler, key, steps = as_sampler(process), as_key(key), as_steps(steps)
-    params = jax.tree.map(_strong, params)
+    params = jax.tree_util.tree_map_with_path(_as_parameter, params)
     check_optimizer(optimizer, params)
     weights = None if weights is None else per_item(weights, "weights", sampler.size)
     admission = check_input(sampler, weights)
@@ -98,6 +103,18 @@ def dm_sgd(
     end, losses, drawing = run(update, start, sampler, key, steps, "DM-SGD", progress)
     params, diagnosis = _conclude(params, end[0], losses, steps.start, admission | drawing)
     return checked(Fit(params, end[1], losses, diagnosis.status, diagnosis))
+
+
+def _as_parameter(path: jax.tree_util.KeyPath, leaf: object) -> jax.Array:
+    dtype = type(leaf) if isinstance(leaf, float | complex) else getattr(leaf, "dtype", bool)
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        raise SelectionError(
+            f"params{jax.tree_util.keystr(path)} must hold floating-point numbers, but is of type "
+            f"{getattr(leaf, 'dtype', type(leaf).__name__)}. Pass only what is to be trained. For "
+            "an equinox module, use params, rest = eqx.partition(model, eqx.is_inexact_array), "
+            "and eqx.combine(params, rest) in the loss."
+        )
+    return _strong(leaf)
 
 
 def _strong(leaf: Any) -> jax.Array:

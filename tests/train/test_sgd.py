@@ -1,6 +1,7 @@
 import sys
 from dataclasses import dataclass
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -258,3 +259,21 @@ def test_parameters_that_turn_infinite_are_a_failure():
         fit(params=np.zeros(2, np.float32), **options)
     options["loss"] = lambda p, _: 0 * p[0]
     assert fit(params=np.float32([0, -np.inf]), **options).status == Status.OK
+
+
+def test_an_equinox_module_is_refused_with_a_recipe_that_works():
+    inputs = np.linspace(-1, 1, 16, dtype=np.float32)[:, None]
+    model = eqx.nn.MLP(1, 1, 8, 1, key=jax.random.key(0))
+    params, rest = eqx.partition(model, eqx.is_inexact_array)
+
+    def fit(params):
+        def loss(params, batch):
+            return jnp.mean((jax.vmap(eqx.combine(params, rest))(batch) - 2 * batch) ** 2)
+
+        options = {"loss": loss, "params": params, "data": inputs, "optimizer": optax.sgd(0.1)}
+        return train.dm_sgd(train.uniform(16, 8), jax.random.key(0), 64, **options)
+
+    with pytest.raises(ValueError, match=r"params\.activation .* eqx\.partition"):
+        fit(model)
+    losses = fit(params).losses
+    assert losses[-1] < 0.05 * losses[0]
