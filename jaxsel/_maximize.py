@@ -1,31 +1,36 @@
 """Greedy search on the caller's own objective."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ._constraints import Constraints
-from ._core.inputs import Count, Parameters, Switch, as_array, bound_on_labeled, is_sparse
-from ._core.operators import as_kernel
+from ._core.inputs import Count, Features, Parameters, Switch, as_array, bound_on_labeled, is_sparse
+from ._core.operators import Kernel, as_kernel
 from ._core.records import Mark, map_marked
 from ._core.results import Selection
 from ._core.status import SelectionError
 from ._optim import GreedyInfo, smoothed_greedy
+from .constraints import Budget, Quota
 from .extend import Objective, Operator, Picks, Pool, Real, greedy, selector
 from .kernels import Gaussian, Linear
 
 
 def maximize(
     objective: Objective,
-    data: Any,
+    data: Kernel | Features | None,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    constraints: Any = None,
-    temperature: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    constraints: Quota | Budget | Sequence[Quota | Budget] | None = None,
+    temperature: float | jax.Array | None = None,
 ) -> Selection[GreedyInfo]:
     """Add the item that raises an objective most, k times. `info.gains` holds the increments.
 
@@ -60,7 +65,12 @@ def maximize(
         raise SelectionError(
             f"maximize takes an instance of an extend.Objective first, not {objective!r}."
         )
-    shared = {"key": key, "labeled": labeled, "valid": valid, "objective": objective}
+    shared: dict[str, Any] = {
+        "key": key,
+        "labeled": labeled,
+        "valid": valid,
+        "objective": objective,
+    }
     shared["has_kernel"] = data is not None
     data = Linear(np.zeros((_rows_of(objective), 1))) if data is None else data
     if temperature is None:

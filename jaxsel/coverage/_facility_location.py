@@ -1,35 +1,42 @@
 """Facility location."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import Paths, choose
 from .._constraints import Constraints
-from .._core.inputs import Importance
-from .._core.operators import Stored, reserve_square
+from .._core.inputs import Count, Features, Importance, bound_on_labeled
+from .._core.operators import Kernel, Stored, as_kernel, reserve_square
 from .._core.results import Selection
-from .._optim import Coverage, GreedyInfo
-from ..extend import Operator, Picks, Pool, greedy, selector
+from .._core.status import SelectionError
+from .._optim import Coverage, GreedyInfo, smoothed_greedy
+from ..constraints import Budget, Quota
+from ..extend import Operator, Picks, Pool, Real, greedy, selector
 from ..kernels import Gaussian
 from ._sparse_location import on_given_graph, on_most_similar, on_nearest
 from ._target import EXACT_PAIRS, cover_target
 
 
 def facility_location(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    importance: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    importance: ArrayLike | None = None,
     exact: bool | None = None,
     rank: int | None = None,
-    target: Any = None,
-    constraints: Any = None,
+    target: Features | None = None,
+    constraints: Quota | Budget | Sequence[Quota | Budget] | None = None,
+    temperature: float | jax.Array | None = None,
 ) -> Selection[GreedyInfo]:
     """Greedily choose items so that every item has a similar one among them.
 
@@ -42,7 +49,7 @@ def facility_location(
     Args:
         data: A kernel L, a `Graph` included; or features, which get `kernels.Gaussian(features)`.
         k: How many items to choose.
-        key: Optional. It seeds the paths that are not exact.
+        key: Optional. It seeds the paths that are not exact. Needed with a `temperature`.
         labeled: Items already chosen, as a mask or as indices.
         valid: A mask whose False rows are padding.
         importance: A non-negative weight for each item. The default is 1.
@@ -52,11 +59,32 @@ def facility_location(
         target: Rows to serve in place of the pool, with its columns. They are never picked, and
             `importance` then has an entry for each of them.
         constraints: A `constraints.Quota` or `Budget`, or a list of them.
+        temperature: Positive, in the unit of the gains. With it, each pick is drawn from
+            softmax(gains / temperature) on the exact path, as in `maximize`. `info.log_prob` is the
+            log-probability of the picks in their order. It and `info.gains` have a gradient in the
+            data, `importance` and this.
 
     >>> import jaxsel
     >>> jaxsel.facility_location([[0], [1], [2], [9]], 2).indices.tolist()
     [1, 3]
     """
+    if temperature is not None:
+        if exact is False or any(x is not None for x in (rank, target, constraints)):
+            raise SelectionError(
+                "Picks are drawn at a temperature only on the exact path, from the whole pool. "
+                "Leave out exact=False, rank, target and constraints, or else the temperature."
+            )
+        kernel = as_kernel(data, Gaussian)
+        return _smoothed(
+            kernel,
+            k,
+            key=key,
+            labeled=labeled,
+            valid=valid,
+            importance=importance,
+            temperature=temperature,
+            most_labeled=bound_on_labeled(labeled, kernel.size),
+        )
     return choose(
         _PATHS,
         data,
@@ -76,16 +104,44 @@ def facility_location(
 def _facility_location(
     kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None
 ) -> Picks:
+    return _cover(greedy, kernel, pool, k, importance)
+
+
+@selector(
+    differentiable=True, importance=Importance(), temperature=Real(above=0), most_labeled=Count()
+)
+def _smoothed(
+    kernel: Operator,
+    pool: Pool,
+    k: int,
+    *,
+    key: jax.Array,
+    importance: jax.Array | None,
+    temperature: jax.Array,
+    most_labeled: int,
+) -> Picks:
+    search = partial(smoothed_greedy, key=key, temperature=temperature, most_labeled=most_labeled)
+    return _cover(search, kernel, pool, k, importance)
+
+
+def _cover(
+    search: Callable[[Coverage, Operator, Pool, int], Picks],
+    kernel: Operator,
+    pool: Pool,
+    k: int,
+    importance: jax.Array | None,
+) -> Picks:
+    """The picks of a greedy `search` on the whole matrix of similarities."""
     reserve_square(2, kernel, "Facility location")
     weights = pool.mass(kernel.dtype) * (1 if importance is None else importance)
     similarity, shift = kernel.shifted_matrix()
     # Starting below every similarity counts the negative ones too.
     floor = jnp.minimum(similarity.min(), -shift)
-    picks = greedy(Coverage(weights, similarity @ weights, floor), Stored(similarity), pool, k)
+    picks = search(Coverage(weights, similarity @ weights, floor), Stored(similarity), pool, k)
     gains = picks.info.gains.at[0].add(
         jnp.where(pool.labeled.any(), 0, (floor + shift) * weights.sum())
     )
-    return replace(picks, info=GreedyInfo(gains))
+    return replace(picks, info=replace(picks.info, gains=gains))
 
 
 _PATHS = Paths(

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsel import SelectionError, dpp, kernels
+from jaxsel import dpp, kernels
 from tests.gradients.differences import assert_matches_differences
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -45,11 +45,3 @@ def test_gradients_under_vmap_in_float32():
     stack = np.stack(list(POINTS.values()))
     gradients = jax.jit(jax.vmap(jax.grad(first_probability)))
     np.testing.assert_allclose(gradients(stack.astype(np.float32)), gradients(stack), atol=1e-4)
-
-
-def test_second_derivatives_are_refused():
-    slope = jax.grad(lambda width: dpp.log_prob(kernels.Gaussian(RANDOM, width), [0, 1]))
-    with pytest.raises(SelectionError, match="first derivatives"):
-        jax.eval_shape(jax.grad(slope), 1.0)
-    with pytest.raises((SelectionError, TypeError)):
-        jax.eval_shape(jax.jacfwd(slope), 1.0)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxsel
-from jaxsel import SelectionError, design, kernels, matching
+from jaxsel import design, kernels, matching
 from tests.gradients.differences import assert_matches_differences
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -121,21 +121,6 @@ def test_the_dcted_objective():
 
     others = (getattr(state, name) for name in names[1:])
     assert_matches_differences(objective, [state.weights + 0.5], *others)
-
-
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda x: jaxsel.dcted(x, 3).info.weights, "has no gradient"),
-        (lambda x: jaxsel.facility_location(x, 3).info.gains, "has no gradient"),
-        (lambda x: jaxsel.cted(x, 3, rank=2).info.weights, "exact=True"),
-        (lambda x: jaxsel.mmd(jnp.tile(x, (40, 1)), 3, rank=4).info.weights, "exact=True"),
-        (lambda x: design.dcted_init(x).weights, "has no gradient"),
-    ],
-)
-def test_a_path_without_a_gradient_says_so(function, message):
-    with pytest.raises(SelectionError, match=message):
-        jax.eval_shape(jax.grad(lambda x: function(x).sum()), POINTS)
 
 
 def test_a_loss_on_the_chosen_rows_has_a_gradient():

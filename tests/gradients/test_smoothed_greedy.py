@@ -85,6 +85,27 @@ def test_a_plain_call_draws_as_a_traced_one():
     np.testing.assert_allclose(plain.info.log_prob, traced.info.log_prob[3], atol=1e-5)
 
 
+def test_facility_location_draws_as_maximize_does():
+    def located(params, key):
+        kernel = kernels.Gaussian(np.where(VALID[:, None], POINTS, np.nan), params[-2])
+        options = {"labeled": [LABELED], "valid": VALID, "importance": params[:SIZE]}
+        return jaxsel.facility_location(kernel, K, key=key, temperature=params[-1], **options)
+
+    expected = draws(PARAMS)[1]
+    for row in range(5):
+        picked = located(PARAMS, KEYS[row])
+        np.testing.assert_array_equal(picked.indices, expected.indices[row])
+        np.testing.assert_allclose(picked.info.gains, expected.info.gains[row], rtol=1e-4)
+        truth = log_prob(PARAMS, picked.indices.tolist())
+        assert picked.info.log_prob == pytest.approx(truth, abs=1e-4)
+    cold = jaxsel.facility_location(POINTS, K, key=KEYS[0], temperature=1e-6)
+    plain = jaxsel.facility_location(POINTS, K)
+    np.testing.assert_array_equal(cold.indices, plain.indices)
+    np.testing.assert_allclose(cold.info.gains, plain.info.gains, rtol=1e-5)
+    with pytest.raises(SelectionError, match="only on the exact path"):
+        jaxsel.facility_location(POINTS, K, key=KEYS[0], temperature=1, target=POINTS)
+
+
 def test_faults():
     with pytest.raises(SelectionError, match="key"):
         draw(PARAMS, None)
