@@ -1,10 +1,10 @@
-"""Gradients through a selection: how noisy they are, and what they learn on MNIST."""
+"""Gradients through a selection: how noisy they are, and what they learn about labelling."""
 
 from .. import datasets
-from . import pixels, variance
+from . import labelling, variance
 
 parser = datasets.parser(__doc__)
-parts = {"variance": variance.report, "pixels": lambda: pixels.report(arguments.data)}
+parts = {"variance": variance.report, "labelling": lambda: labelling.report(arguments.data)}
 parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
 arguments = parser.parse_args()
 for name in arguments.parts:
