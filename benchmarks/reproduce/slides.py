@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import scipy.sparse
 from sklearn.decomposition import TruncatedSVD
@@ -17,6 +19,8 @@ from ..tables import short, show, with_error
 from . import published
 
 METHODS = ["uniform", "cted", "alnr", "arss", "mmd", "dcted_fixed", "dcted", "select"]
+BUDGETS = range(10, 101, 10)
+COLORS = {"uniform": "gray", "cted": "C0", "dcted_fixed": "C2", "dcted": "C3"}  # in the figure
 TRIES = 6  # for each method, in the tuned form
 RANK = 24  # where dcted_gap finds the top k by weight to do best
 
@@ -105,15 +109,37 @@ def by_set(title: str, tables: Tables, model: str) -> None:
     show([f"{title}, {model}", *tables, "mean gain"], map(row, next(iter(tables.values()))))
 
 
+def draw(tables: Tables, path: Path) -> None:
+    """Tables 2 to 6 as curves over the budget: ours solid, and the published ones dashed."""
+    size = 2.6 * len(tables), 2.7 * len(MODELS) + 0.5
+    figure, grid = plt.subplots(
+        len(MODELS), len(tables), figsize=size, layout="constrained", squeeze=False
+    )
+    for row, model in zip(grid, MODELS, strict=True):
+        for ax, (data, table) in zip(row, tables.items(), strict=True):
+            for name in (name for name in COLORS if name in table):
+                ours = table[name].at(model=model)
+                ax.plot(ours.axes["budget"], ours.mean(), color=COLORS[name], label=name)
+            for name, theirs in published.BY_BUDGET[model].get(data, {}).items():
+                style = {"color": COLORS[name], "linestyle": "--", "label": f"{name}, published"}
+                ax.plot(BUDGETS, np.divide(theirs, 1000), **style)
+            ax.set(title=f"{data}, {model}", xlabel="m")
+        row[0].set_ylabel("test accuracy")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=90)
+
+
 def main() -> None:
     parser = datasets.parser(__doc__)
     parser.add_argument("--sets", nargs="+", default=published.SETS)
     parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--forms", nargs="+", default=["untuned", "tuned"])
+    parser.add_argument("--figures", type=Path, default="build/figures", help="where to draw")
     parser.add_argument("--quick", action="store_true", help="300 bundled digits, small budgets")
     arguments = parser.parse_args()
-    options = {"splits": arguments.splits, "budgets": range(10, 101, 10)}
+    options = {"splits": arguments.splits, "budgets": BUDGETS}
     if arguments.quick:
         arguments.sets, options = ["digits_300"], {"splits": 2, "budgets": [10, 20]}
     names = dict.fromkeys(["uniform", *arguments.methods])
@@ -127,6 +153,7 @@ def main() -> None:
             by_budget(f"{data}, {form}", tables[data])
         for model in MODELS:
             by_set(form, tables, model)
+        draw(tables, arguments.figures / f"slides-{form}.png")
 
 
 if __name__ == "__main__":
