@@ -211,8 +211,8 @@ def _inclusion_probabilities(process: Process) -> jax.Array:
 def as_process(process: object) -> Process:
     if not isinstance(process, Process):
         raise SelectionError(
-            "Expected the result of dpp.prepare(kernel, k). For that of train.diversified, "
-            "stratified or uniform, use train.batch_at(process, key, step) to draw a batch, and "
-            "train.unbiased_weights(process) for 1 / (n × the inclusion probabilities)."
+            "Expected the result of dpp.prepare(kernel, k). For a process from jaxsel.train, such "
+            "as that of diversified, use train.batch_at(process, key, step) to draw a batch, and "
+            "train.unbiased_weights(process) for the weights that undo its inclusion probabilities."
         )
     return process

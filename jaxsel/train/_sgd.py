@@ -66,7 +66,8 @@ def dm_sgd(
     """Minimise a loss on the batches of `batches(process, key, steps)`.
 
     Args:
-        process: From `dpp.prepare(kernel, k)`, `diversified`, `stratified` or `uniform`.
+        process: From `dpp.prepare(kernel, k)`, `diversified`, `stratified`, `weighted` or
+            `uniform`.
         key: One JAX key for the whole run.
         steps: How many steps, or a `range` of them, to resume a run.
         loss: `loss(params, batch)` gives each item's loss, shape (k,), or their mean.
