@@ -1,4 +1,4 @@
-"""Check precision, then measure speed on generated data, on JAX's default backend.
+"""Check precision, measure speed, and compare each job with the CPU, on JAX's default backend.
 
 It needs no network, and beyond jaxsel only scikit-learn and, for the peers, PyTorch.
 """
@@ -14,10 +14,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import jaxsel
 from jaxsel import dpp, kernels
+from jaxsel.constraints import Budget
 
 from . import generated
 from . import torch_loops as loops
@@ -25,8 +27,11 @@ from .speed.timing import timed
 from .tables import show
 
 _DEADLINE = 360  # seconds, after which no more work starts
+_COMPARED_ROWS = 20_000
 # float32 products err by about 1e-6. With the 10 bits of TF32 they would err by about 1e-3.
 _TOLERANCE = 1e-4
+# Where one near-tie falls the other way, later picks differ too. They must be about as good.
+_TOLERANCE_OF_PICKS = 0.05
 
 Work = tuple[str, Callable[[], Any], Callable[[Any], Any] | None]
 
@@ -53,6 +58,44 @@ def errors() -> Iterator[tuple[str, float]]:
     true = np.linalg.slogdet(gaussian[:8, :8])[1] - np.linalg.slogdet(gaussian + np.eye(256))[1]
     found = dpp.log_prob(kernels.Gaussian(rows), np.arange(8), fixed_size=False)
     yield "a DPP's log-probability", error(found, true)
+
+
+def jobs(size: int) -> Iterator[tuple[str, Callable[[], Any], float]]:
+    """Each job, as a call that gives its decisions or their quality; and how far that may move."""
+    rows, labels = generated.planted(size, size // 50)[:2]
+    rng, k = np.random.default_rng(0), size // 50
+    copies = np.vstack([rows[: size // 2], 3 * rows[: size // 2]])
+    words = sparse.random_array((256, 4096), density=0.1, dtype=np.float32, rng=rng)
+    words, scores, costs = sparse.vstack([words, words]), rng.random(size), rng.integers(1, 9, size)
+
+    def spread(picked: jaxsel.Selection) -> float:
+        """The mean distance to the nearest pick, by SciPy."""
+        return cdist(rows, picked.rows(rows)).min(axis=1).mean()
+
+    def reranked(**keywords: Any) -> jax.Array:
+        return jaxsel.rerank(jax.device_put(rows), scores, 32, **keywords).indices
+
+    def surveyed() -> float:
+        return spread(jaxsel.survey(rows, k, key=jax.random.key(0)))
+
+    yield "deduplicate", lambda: jaxsel.deduplicate(copies, 1).original, 0
+    yield "deduplicate, sparse", lambda: jaxsel.deduplicate(words, 1).original, 0
+    yield "duplicate_groups", lambda: jaxsel.duplicate_groups(copies, 1), 0
+    yield "nearest", lambda: jaxsel.nearest(copies, rows, at_least=1).indices, 0
+    yield "rerank, within a budget", lambda: reranked(constraints=Budget(costs, 100)), 0
+    yield "explain", lambda: jaxsel.explain(rows, np.arange(k)).curve, _TOLERANCE
+    yield "select", lambda: spread(jaxsel.select(rows, k)), _TOLERANCE_OF_PICKS
+    yield "prune", lambda: spread(jaxsel.prune(rows, k, labels=labels % 4)), _TOLERANCE_OF_PICKS
+    yield "survey", surveyed, _TOLERANCE_OF_PICKS
+
+
+def disagreements(size: int) -> Iterator[tuple[str, float, float]]:
+    """For each job, the share of its results that are not the CPU's; and the tolerance used."""
+    for name, job, tolerance in jobs(size):
+        found = np.asarray(job())
+        with jax.default_device(jax.devices("cpu")[0]):
+            expected = np.asarray(job())
+        yield name, float(np.mean(~np.isclose(found, expected, tolerance, 0))), tolerance
 
 
 def works(size: int) -> Iterator[Work]:
@@ -112,8 +155,11 @@ def main() -> None:
         return [title, *seconds[:2], seconds[3] if seconds[2:] else ""]
 
     show(["work", "first call, s", "s", "PyTorch, s"], map(row, works(size)))
-    if imprecise := [name for name, error in found.items() if not error < _TOLERANCE]:
-        sys.exit(f"Beyond the tolerance of {_TOLERANCE}: {', '.join(imprecise)}.")
+    compared = list(disagreements(min(size, _COMPARED_ROWS)))
+    show(["against the CPU", "share of results that differ", "relative tolerance"], compared)
+    failed = [name for name, error in found.items() if not error < _TOLERANCE]
+    if failed := failed + [name for name, share, _ in compared if share]:
+        sys.exit(f"Beyond their tolerances: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
