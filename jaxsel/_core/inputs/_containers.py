@@ -18,7 +18,6 @@ from ._frames import (
     columns_of,
     is_instance,
     is_matrix,
-    read_series,
     refuse_query,
     without_views,
 )
@@ -86,7 +85,9 @@ def to_numpy(value: Any) -> np.ndarray:
     elif (series := as_series(value)) is not None:
         if (vectors := read_vectors(series)) is not None:
             return vectors.table()
-        return with_gaps(*read_series(series)[:2])  # type: ignore[index]
+        if not series.null_count():
+            return series.to_numpy()
+        return with_gaps(series.drop_nulls().to_numpy(), series.is_null().to_numpy())
     elif not is_matrix(value) and (columns := columns_of(value)) is not None:
         return column_stack([to_numpy(column) for _, column in columns])
     else:
