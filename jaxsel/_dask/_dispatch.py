@@ -1,4 +1,7 @@
-"""Handing a call over to its twin in this package, which is imported, with Dask, only then."""
+"""Handing a call on a Dask collection to its twin: the function of that name in this package.
+
+The twin is imported, and Dask with it, only then.
+"""
 
 import functools
 import importlib

@@ -25,7 +25,7 @@ _ON_DASK = "select, deduplicate, nearest and explain take that without joining i
 # Kinds of step in Dask's plans.
 _PLANNED_UNREAD = "IO", "Blockwise", "Concat", "Merge", "ShuffleBase", "ApplyConcatApply"
 _SHUFFLES = "ShuffleBase", "HashJoinP2P"
-_SPILL_FOLDER: ContextVar[str | None] = ContextVar("spill_folder", default=None)
+_SPILLS: ContextVar[contextlib.ExitStack | None] = ContextVar("spills", default=None)
 _configuring = threading.Lock()
 
 
@@ -97,9 +97,16 @@ def shuffled_partitions(frame: Any) -> list[Any]:
 
 
 def _delayed(plan: Any) -> list[Any]:
+    """A plan's partitions. Within `removing_spills`, a shuffle on disk gets a folder of its own."""
     import dask.dataframe
 
-    with configured({"temporary-directory": _SPILL_FOLDER.get() or _temporary_directory()}):
+    settings, spills = {}, _SPILLS.get()
+    if spills is not None and any(_is_a(step, "DiskShuffle") for step in plan.walk()):
+        with _configuring:
+            parent = dask.config.get("temporary-directory", None)
+        folder = tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
+        settings["temporary-directory"] = spills.enter_context(folder)
+    with configured(settings):
         return dask.dataframe.dask_expr.new_collection(plan).to_delayed(optimize_graph=False)
 
 
@@ -185,25 +192,13 @@ def refuse_rounded(name: str, backend: str) -> None:
 
 @contextlib.contextmanager
 def removing_spills() -> Iterator[None]:
-    """Shuffles that are planned in here spill to a folder that is removed at the end.
+    """Shuffles that are planned in here spill to folders that are removed at the end.
 
     Dask's local scheduler would keep their files until Python ends.
     """
-    with tempfile.TemporaryDirectory(
-        prefix="jaxsel-", dir=_temporary_directory(), ignore_cleanup_errors=True
-    ) as folder:
-        token = _SPILL_FOLDER.set(folder)
-        try:
-            yield
-        finally:
-            _SPILL_FOLDER.reset(token)
-
-
-def _temporary_directory() -> str | None:
-    import dask
-
-    with _configuring:
-        return dask.config.get("temporary-directory", None)
+    with contextlib.ExitStack() as spills:
+        spills.callback(_SPILLS.reset, _SPILLS.set(spills))
+        yield
 
 
 @contextlib.contextmanager
