@@ -123,25 +123,15 @@ def find_copies(
     source: Kernel | Table,
     similarity: Any,
     *,
-    labeled: Any = None,
-    valid: Any = None,
     importance: Any = None,
-    groups: Any = None,
     recall: float = 1.0,
+    **keywords: Any,
 ) -> Duplicates:
     """`deduplicate`, for data that is read already, and whose units have been looked at."""
     by_cosine = is_by_cosine(source)
     importance = None if importance is None else as_ranks(importance, "importance")
-    found = compute_with(
-        _BY_COSINE if by_cosine else _BY_KERNEL,
-        source,
-        labeled=labeled,
-        valid=valid,
-        similarity=similarity,
-        importance=importance,
-        groups=groups,
-        recall=recall,
-    )
+    keywords |= {"similarity": similarity, "importance": importance, "recall": recall}
+    found = compute_with(_BY_COSINE if by_cosine else _BY_KERNEL, source, **keywords)
     found = replace(found, approximate=by_cosine and recall < 1)
     return _emptied(found) if is_traced(found) else found
 

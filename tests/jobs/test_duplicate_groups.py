@@ -17,10 +17,10 @@ SIZE, WIDTH, THRESHOLD = 5120, 64, 0.95
 
 def pool():
     """In random order: pairs near the threshold, crowds, a long chain, a star and rows of zeros."""
-    rng = np.random.default_rng(0)
-    points = rng.normal(size=(SIZE, WIDTH)) * np.linspace(1.5, 0.2, WIDTH)
-    points[1000:2000] = points[:1000] + rng.uniform(0, 0.4, (1000, 1)) * points[1000:2000]
-    points[2000:2600] = points[2000] + 0.25 * points[2000:2600]
+    rng = np.random.default_rng(1)
+    points = rng.normal(size=(SIZE, WIDTH)) * np.geomspace(1.5, 0.2, WIDTH)
+    points[1000:2000] = rng.normal(points[:1000], rng.uniform(0, 0.3, (1000, 1)))
+    points[2000:2600] = points[2000] + points[2000:2600] / 4
     points[2600:3200] = points[2600]
     for row in range(3201, 3700):
         points[row] = 0.97 * points[row - 1] + 0.22 * points[row]
