@@ -1,5 +1,5 @@
 """Samples for measuring, and the estimates that they allow."""
 
-from ._columns import SurveyInfo
 from ._estimate import Estimate, estimate
+from ._info import SurveyInfo
 from ._survey import survey

@@ -17,9 +17,9 @@ from .._neighbors import bind_points, points_of
 from ..extend import Operator, Picks, Pool
 from ..kernels import Gaussian, Graph
 from ._anchors import Anchors, anchors_of
-from ._columns import SurveyInfo
 from ._design import design
 from ._draw import Tickets, allot, draw
+from ._info import SurveyInfo, fingerprint_of, id_of
 
 _SIGNALS, _SIGNAL_STEPS = 16, 12
 
@@ -92,10 +92,11 @@ def _survey(
     points = _graph_points(kernel) if on_graph else points_of(kernel)[0]
     anchors = anchors_of(points, candidates)
     arranged = _arrange(anchors, candidates, pool.k, probabilities, importance)
-    return _sample(key, *arranged, pool.k, k)
+    return _sample(key, *arranged, _fingerprint(points, candidates), pool.k, k)
 
 
 _SURVEY = Selector(_survey, Gaussian)
+_fingerprint = stage(work="light")(fingerprint_of)
 
 
 @stage()
@@ -130,6 +131,7 @@ def _sample(
     order: jax.Array,
     tickets: Tickets,
     inclusion: jax.Array,
+    fingerprint: jax.Array,
     k: jax.Array,
     slots: int,
 ) -> Picks:
@@ -138,4 +140,5 @@ def _sample(
     strata = jnp.arange(slots, dtype=jnp.int32)
     strata = jax.lax.sort((strata >= k, bits_at(shuffling, strata)[0], strata), num_keys=2)[-1]
     rows = order[draw(drawing, tickets, slots)[strata]]
-    return Picks(rows, SurveyInfo(inclusion, 1 / safe_divisor(inclusion[rows]), strata))
+    weight = 1 / safe_divisor(inclusion[rows])
+    return Picks(rows, SurveyInfo(inclusion, weight, strata, id_of(key), fingerprint))

@@ -1,12 +1,9 @@
-"""`estimate`, on samples given as plain columns, as users save them."""
-
-import io
+"""`estimate`'s arithmetic and its refusals, on samples given as plain columns."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 import scipy.stats
 
@@ -76,26 +73,113 @@ def test_a_ratio_is_a_share_of_its_denominator():
     few = np.arange(K) < 10
     critical = scipy.stats.t.ppf(0.975, (2 * K - 1) / 3) ** 2
     assert estimate(EVEN, few, over=few).low == pytest.approx(10 / (10 + critical), abs=1e-3)
-    nothing = estimate(SHEET, np.zeros(K), over=np.zeros(K))
-    np.testing.assert_array_equal(fields(nothing), [np.nan, 0, 1, np.nan])
+
+
+def test_within_gives_the_mean_of_each_group_whatever_is_outside_it():
+    groups = np.stack([OTHER, ~OTHER], axis=1)
+    found = estimate(SHEET, RIGHT, within=groups)
+    means = [np.average(RIGHT, weights=SHEET.survey_weight * x) for x in groups.T]
+    np.testing.assert_allclose(found.mean, means, rtol=1e-6)
+    as_ratio = fields(estimate(SHEET, RIGHT & OTHER, over=OTHER))
+    np.testing.assert_allclose(fields(found)[:, 0], as_ratio, atol=1e-6)
+    unanswered = pd.array(np.where(OTHER, RIGHT, None), "boolean")
+    np.testing.assert_allclose(fields(estimate(SHEET, unanswered, within=OTHER)), as_ratio)
+    pairs = estimate(SHEET, np.stack([RIGHT, ~RIGHT], 1)[:, :, None], within=groups[:, None])
+    np.testing.assert_allclose(pairs.mean, [means, 1 - np.array(means)], rtol=1e-5)
+
+
+def test_a_small_group_gets_students_interval_and_none_below_two_picks():
+    spaced = EVEN.survey_position.to_numpy()[:, None] == [5, 10, 15, 20, 25]
+    values = spaced @ [1.0, 3, 2, 0, 4]
+    for picks in (2, 3, 5):
+        found = estimate(EVEN, values, within=spaced[:, :picks].any(axis=1))
+        student = scipy.stats.ttest_1samp([1, 3, 2, 0, 4][:picks], 0).confidence_interval()
+        assert 1 <= (found.high - found.low) / (student.high - student.low) < 1.2
+    one, none = (estimate(EVEN, values, within=x) for x in (spaced[:, 1], np.zeros(K, bool)))
+    np.testing.assert_array_equal(fields(one), [3, -np.inf, np.inf, np.nan])
+    np.testing.assert_array_equal(fields(none), [np.nan, -np.inf, np.inf, np.nan])
+    one = estimate(EVEN, values, within=spaced[:, 1], bounds=(0, 9))
+    np.testing.assert_array_equal(fields(one), [3, 0, 9, np.nan])
+    none = estimate(EVEN, RIGHT, within=np.zeros(K, bool))
+    np.testing.assert_array_equal(fields(none), [np.nan, 0, 1, np.nan])
+
+
+@pytest.mark.parametrize("answer", [0, 1, 5, 100.0, 0.1, -1])
+def test_equal_answers_have_finite_ends_only_at_bounds(answer):
+    values = np.full(K, answer)
+    np.testing.assert_allclose(fields(estimate(SHEET, values))[:3], [answer, -np.inf, np.inf], 1e-6)
+    found = estimate(SHEET, values, bounds=(-2, np.inf))
+    assert -2 < found.low < answer
+    assert found.high == np.inf
+    census = estimate(SHEET.assign(survey_weight=1), values)
+    np.testing.assert_allclose(fields(census)[:3], answer, 1e-6)
+
+
+def test_equal_ratios_say_nothing_of_the_scale_either():
+    words = RNG.integers(2, 99, K)
+    for errors in (0.3 * words, np.zeros(K, bool)):
+        assert estimate(SHEET, errors, over=words).high == np.inf
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_the_interval_scales_with_the_values(unit):
+    values = RNG.lognormal(size=K)
+    expected = unit * fields(estimate(SHEET, values))
+    np.testing.assert_allclose(fields(estimate(SHEET, unit * values)), expected, rtol=1e-4)
+
+
+def test_a_function_has_the_error_of_its_linear_terms():
+    spend, visits = RNG.uniform(1, 2, (2, K))
+    ratio = estimate(SHEET, spend, over=visits)
+    found = estimate(SHEET, np.c_[spend, visits], function=lambda means: means[0] / means[1])
+    np.testing.assert_allclose(fields(found), fields(ratio), rtol=3e-3)
+    both = estimate(SHEET, np.c_[spend, visits], function=lambda x: jnp.stack([x, -x]))
+    plain = fields(estimate(SHEET, np.c_[spend, visits]))
+    np.testing.assert_allclose(fields(both)[:, 0], plain, rtol=1e-5)
+    np.testing.assert_allclose(-both.low[1], plain[2], rtol=1e-5)
+
+
+def test_a_function_allows_for_a_mean_whose_answers_were_all_equal():
+    def total(means):
+        return means.sum()
+
+    never = np.zeros(K, bool)
+    assert estimate(SHEET, never, function=total).high == estimate(SHEET, never).high > 0.05
+    assert estimate(SHEET, np.c_[RIGHT, np.zeros(K)], function=total).high == np.inf
+    assert estimate(SHEET, np.c_[RIGHT, np.zeros(K)], function=lambda x: x[0]).high < 1
+    assert estimate(SHEET, np.c_[RIGHT, OTHER, np.zeros(K)], function=total).high < 2
+    undefined = estimate(SHEET, never, function=lambda x: x / x)
+    np.testing.assert_array_equal(fields(undefined)[:3], [np.nan, -np.inf, np.inf])
+
+
+def test_surveys_of_one_design_are_averaged_by_their_sizes():
+    sizes, values = (K, 10), [RNG.normal(size=k) for k in (K, 10)]
+    sheets = [
+        {
+            "survey_weight": np.full(k, 1e4 / k),
+            "survey_position": np.arange(k),
+            "survey_sample_size": np.full(k, k),
+        }
+        for k in sizes
+    ]
+    apart = np.array([fields(estimate(*pair)) for pair in zip(sheets, values, strict=True)])
+    found = estimate(sheets, values)
+    assert found.mean == pytest.approx([0.8, 0.2] @ apart[:, 0], abs=1e-6)
+    assert found.standard_error == pytest.approx(np.linalg.norm([0.8, 0.2] * apart[:, 3]), 1e-5)
+    np.testing.assert_array_equal(fields(estimate(sheets[:1], values[:1])), apart[0])
+
+
+def test_the_mean_and_its_ends_have_gradients():
+    values = RNG.normal(size=K).astype(np.float32)
+    found = jax.jit(jax.jacrev(lambda x: estimate(SHEET, x)))(values)
+    np.testing.assert_allclose(found.mean, SHEET.survey_weight / SHEET.survey_weight.sum(), 1e-5)
+    # Adding a constant to the values adds it to both ends.
+    np.testing.assert_allclose([found.low.sum(), found.high.sum()], 1, rtol=1e-4)
 
 
 def test_two_models_that_never_differed_may_differ_either_way():
     found = estimate(SHEET, np.zeros(K), bounds=(-1, 1))
     assert -found.low == found.high > 0.05
-
-
-def test_the_round_trip_through_a_file_in_another_order():
-    features = RNG.normal(size=(64, 6))
-    sample = jaxsel.survey(features, K, key=jax.random.key(0), probabilities=[[0.5, 0.5]] * 64)
-    expected = fields(estimate(sample, features[sample.indices, 0] > 0))
-    sheet = pd.DataFrame({"answer": features[sample.indices, 0] > 0, **sample.info.columns})
-    assert list(sheet)[1:] == list(SHEET)
-    text = sheet.sample(frac=1, random_state=0).to_csv(index=False)
-    frame = pd.read_csv(io.StringIO(text))
-    tables = frame.convert_dtypes(), pl.read_csv(text.encode()), pa.table(frame)
-    for table in (frame, frame.to_dict("list"), *tables):
-        np.testing.assert_allclose(fields(estimate(table, table["answer"])), expected, atol=1e-6)
 
 
 def spoiled(column, value):
@@ -122,6 +206,18 @@ def spoiled(column, value):
         (SHEET, RIGHT, {"level": 95}, r"level must be in \(0, 1\)"),
         (SHEET, 2 * RIGHT, {"bounds": (-1, 1)}, "outside bounds"),
         (SHEET, RIGHT, {"bounds": 1}, "a pair"),
+        (SHEET, RIGHT, {"over": OTHER}, "not 0 outside it.*as within"),
+        (SHEET, 5.0 * RIGHT, {"over": OTHER.astype(int)}, "not 0 outside it.*as within"),
+        (SHEET, RIGHT, {"within": np.arange(K)}, "within must be a mask.*row 2"),
+        (SHEET, RIGHT, {"within": [None, *OTHER[1:]]}, "within must be a mask.*row 0"),
+        (SHEET, np.ones((K, 2)), {"within": np.ones((K, 3))}, r"within\[:, None, :\]"),
+        (SHEET, RIGHT, {"function": "f1"}, "function must be a function"),
+        (SHEET, RIGHT, {"function": np.sqrt}, "jax.numpy in place of NumPy"),
+        ([], [], {}, "empty list"),
+        ([SHEET, EVEN], RIGHT, {}, "list of 2 surveys, so values must be a list"),
+        ([SHEET, SHEET], [RIGHT, OTHER], {"within": OTHER}, "so within must be a list"),
+        ([SHEET, SHEET], [RIGHT, OTHER[1:]], {}, "In sample 1: values must have an entry"),
+        ([SHEET, SHEET], [RIGHT, np.c_[OTHER, OTHER]], {}, "the same quantities"),
     ],
 )
 def test_refusals(sample, values, keywords, message):
