@@ -1,5 +1,6 @@
 """Other ways to estimate a share. Their variances are exact, since the whole pool is known."""
 
+import bisect
 import itertools
 
 import numpy as np
@@ -18,6 +19,15 @@ def simple_width(right: np.ndarray, k: int) -> float:
     shares, grain = counts / k, scipy.stats.norm.ppf(0.975) ** 2 * (1 / k - 1 / size)
     widths = 2 * np.sqrt(grain * shares * (1 - shares) + grain**2 / 4) / (1 + grain)
     return scipy.stats.hypergeom.pmf(counts, size, int(right.sum()), k) @ widths
+
+
+def labels_for_width(shares: np.ndarray, width: float) -> int:
+    """The least k at which those intervals are so narrow, on average over some columns."""
+
+    def is_enough(k: int) -> bool:
+        return np.mean([simple_width(column, k) for column in shares.T]) <= width
+
+    return 1 + bisect.bisect_left(range(1, len(shares)), True, key=is_enough)
 
 
 def prediction_powered_variance(right: np.ndarray, confidence: np.ndarray, k: int) -> float:

@@ -36,7 +36,7 @@ def pool_of(task: Task, training_rows: int) -> Pool:
 
 
 def quantities(pool: Pool) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For each kind, the numerators and denominators of some quantities, one to a column."""
+    """For each kind, some values from 0 to 1 and the groups to average them in, as columns."""
     right, chance = pool.right, np.random.default_rng(1).random(len(pool.labels))
     classes = np.argsort(-np.bincount(pool.labels))[:5]
     members, called = pool.labels[:, None] == classes, pool.predicted[:, None] == classes
@@ -48,9 +48,9 @@ def quantities(pool: Pool) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         "99% accurate": [right | (chance > 0.01 / (1 - right.mean())), chance > 0.01],
         "confidently wrong": [right & ~(sure & (chance < 0.1)), right & ~called[:, 0]],
         "class shares": members.T,
-        "difference of two models": [1.0 * right - (pool.rival == pool.labels)],
+        "difference of two models": [(1 + right - (pool.rival == pool.labels)) / 2],
     }
-    found = {name: (np.transpose(x), np.ones_like(x).T) for name, x in means.items()}
+    found = {name: (np.transpose(x), np.ones_like(x, bool).T) for name, x in means.items()}
     hits = (members & called)[:, [0, 0]]
     return found | {"precision and recall": (hits, np.c_[called[:, 0], members[:, 0]])}
 

@@ -1,18 +1,15 @@
 """Savings against a simple random sample, and how often and how wide the intervals are."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
-
-import jaxsel
 
 from .. import datasets, tables, tasks
 from . import peers
 from .pools import Pool, pool_of, quantities, useless_models
+from .simulation import estimates, holds, squared_error, surveys, width
 
 _SETS = ["clinc", "letter", "mnist_pca", "debian"]
 
@@ -31,20 +28,6 @@ class Outcome(NamedTuple):
 Outcomes = dict[str, Outcome]
 
 
-@partial(jax.jit, static_argnames=("k", "draws"))
-def _estimates(pool: dict[str, Any], k: int, draws: int) -> jaxsel.Estimate:
-    def draw(key: jax.Array) -> jaxsel.Selection:
-        options = {name: pool[name] for name in ("valid", "probabilities")}
-        return jaxsel.survey(pool["features"], k, key=key, **options)
-
-    def estimate(sample: jaxsel.Selection) -> jaxsel.Estimate:
-        values, over = pool["values"][sample.indices], pool["over"][sample.indices]
-        return jaxsel.estimate(sample, values, over=over)
-
-    samples = jax.vmap(draw)(jax.random.split(jax.random.key(0), draws))
-    return jax.lax.map(estimate, samples, batch_size=50)
-
-
 class Trials:
     """Many surveys of each of some pools, which are padded to one shape to share their programs."""
 
@@ -54,29 +37,26 @@ class Trials:
         self._rows, self._width, self._classes = np.max(shapes, axis=0)
 
     def run(self, pool: Pool, k: int, probabilities: np.ndarray | None) -> Outcomes:
-        def padded(table: np.ndarray, width: int) -> np.ndarray:
-            extra = (0, self._rows - len(table)), (0, width - table.shape[1])
+        def padded(table: np.ndarray, columns: int) -> np.ndarray:
+            extra = (0, self._rows - len(table)), (0, columns - table.shape[1])
             return np.pad(table.astype(np.float32), extra)
 
         kinds = quantities(pool)
-        values, over = (np.hstack(x).astype(float) for x in zip(*kinds.values(), strict=True))
-        arrays = {
-            "features": padded(pool.features, self._width),
-            "valid": np.arange(self._rows) < len(pool.labels),
-            "probabilities": None
-            if probabilities is None
-            else padded(probabilities, self._classes),
-            "values": padded(values, values.shape[1]),
-            "over": padded(over, over.shape[1]),
-        }
-        found = jax.device_get(_estimates(arrays, k, self._draws))
-        truth = (values.sum(axis=0) / over.sum(axis=0).clip(1)).astype(np.float32)
-        simple, ours = peers.simple_variance(values, k), np.mean((found.mean - truth) ** 2, axis=0)
-        held = np.mean((found.low <= truth) & (truth <= found.high), axis=0)
-        width = np.mean(found.high - found.low, axis=0)
+        values, within = (np.hstack(x) for x in zip(*kinds.values(), strict=True))
+        samples = surveys(
+            padded(pool.features, self._width),
+            k,
+            self._draws,
+            valid=np.arange(self._rows) < len(pool.labels),
+            probabilities=None if probabilities is None else padded(probabilities, self._classes),
+        )
+        found = estimates([samples], *(padded(x, x.shape[1]) for x in (values, within)), (0, 1))
+        truth = np.sum(values * within, axis=0) / within.sum(axis=0).clip(1)
+        simple, ours = peers.simple_variance(values, k), squared_error(found, truth)
+        held, widths = holds(found, truth).mean(axis=0), width(found)
         columns = np.array([name for name, (x, _) in kinds.items() for _ in x.T])
         return {
-            name: Outcome(ours[x].sum(), simple[x].sum(), held[x].min(), width[x].mean())
+            name: Outcome(ours[x].sum(), simple[x].sum(), held[x].min(), widths[x].mean())
             for name in kinds
             for x in [columns == name]
         }
@@ -104,13 +84,21 @@ def _savings(trials: Trials, k: int, tuned: list[Outcomes], plain: list[Outcomes
     def each(measure: Any, *arguments: Any) -> list[float]:
         return [measure(*arguments, pool) for pool in trials.pools.values()]
 
+    def by_width(name: str, outcomes: list[Outcomes]) -> list[float]:
+        return [
+            peers.labels_for_width(quantities(pool)[name][0], x[name].width) / k
+            for pool, x in zip(trials.pools.values(), outcomes, strict=True)
+        ]
+
     savings = {
         "accuracy: prediction-powered inference": each(peer, peers.prediction_powered_variance),
         "accuracy: strata by confidence": each(peer, peers.neyman_variance),
         "accuracy: `survey` with the model": [x["accuracy"].saving for x in tuned],
+        "accuracy: the same, by width": by_width("accuracy", tuned),
         "accuracy: `survey` without it": [x["accuracy"].saving for x in plain],
         "accuracy: `survey` with a useless model": each(with_useless_model),
         "class shares: `survey`": [x["class shares"].saving for x in plain],
+        "class shares: the same, by width": by_width("class shares", plain),
         "class shares: `survey` on useless features": each(with_useless_features),
     }
     rows = ([name, *(f"{x:.2f}" for x in (*row, np.mean(row)))] for name, row in savings.items())
