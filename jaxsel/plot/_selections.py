@@ -30,7 +30,7 @@ def projection(features: Any, selection: Any, *, labels: Any = None, ax: Any = N
     else:
         codes, classes = _classes(labels, len(points))
         for code, name in enumerate(classes):
-            ax.scatter(*points[codes == code].T, s=size, alpha=0.6, lw=0, label=str(name))
+            ax.scatter(*points[codes == code].T, s=size, alpha=0.6, lw=0, label=_as_text(name))
         if len(classes) <= _MOST_IN_LEGEND:
             ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2)
     ax.scatter(*points[_rows(selection, len(points))].T, s=60, fc="none", ec="black", lw=1.3)
@@ -84,7 +84,7 @@ def class_balance(labels: Any, selections: Any, *, ax: Any = None) -> Any:
         shares = np.bincount(group, minlength=len(classes)) / max(len(group), 1)
         centers = np.arange(len(classes)) - 0.4 + (place + 0.5) * width
         ax.bar(centers, shares, width, label=name, color=f"C{place - 1}" if place else "0.7")
-    ax.set_xticks(range(len(classes)), list(map(str, classes)))
+    ax.set_xticks(range(len(classes)), list(map(_as_text, classes)))
     ax.set(xlabel="class", ylabel="share")
     ax.legend(frameon=False)
     return ax
@@ -120,6 +120,11 @@ def _rows(selection: Any, size: int) -> np.ndarray:
     if rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() > size):
         raise SelectionError(f"Expected a Selection, or integer indices from 0 to {size - 1}.")
     return rows[rows < size].astype(int)
+
+
+def _as_text(name: Any) -> str:
+    """A class's name, which matplotlib must not read as a formula."""
+    return str(name).replace("$", r"\$")
 
 
 def _classes(labels: Any, size: int) -> tuple[np.ndarray, tuple[Any, ...]]:

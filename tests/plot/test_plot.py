@@ -80,3 +80,13 @@ def test_explanation(ax):
     plot.explanation(jaxsel.explain([[0], [1], [2], [9]], [1, 3, 4]), ax=ax)
     np.testing.assert_allclose(ax.lines[0].get_xydata(), [[1, 2.5], [2, 0.5]], rtol=1e-5)
     assert ax.figure.axes[1].patches[0].get_data().values.tolist() == [3, 1]
+
+
+def test_class_names_are_not_read_as_formulas():
+    prices = ["$10^^$20", "$5_to_$10", "free"]  # as formulas, the first two would not parse
+    bars, dots = Figure().subplots(2)
+    plot.class_balance(prices, [0], ax=bars)
+    plot.projection(np.eye(3), [0], labels=prices, ax=dots)
+    bars.figure.draw_without_rendering()
+    for texts in bars.get_xticklabels(), dots.get_legend().get_texts():
+        assert [text.get_text().replace(r"\$", "$") for text in texts] == prices
