@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -44,9 +44,6 @@ class BoundSelector:
         parameters = parameters_of(self.selector)
         open_ended = any(x.kind == x.VAR_KEYWORD for x in parameters.values())
         return axis in ("bandwidth", "seed", *parameters) or open_ended
-
-    def on(self, pool: Any, keywords: dict[str, Any]) -> "BoundSelector":
-        return replace(self, data=pool, keywords=keywords)
 
     @property
     def wants(self) -> dict[str, str]:

@@ -56,12 +56,18 @@ def remembered(traced: Traced, context: Hashable) -> Traced:
     equations = (equation for jaxpr in _jaxprs(traced.jaxpr, set()) for equation in jaxpr.eqns)
     if any("callback" in equation.params for equation in equations):
         return traced  # what a callback does is not in the trace
-    return _slot(fingerprint(traced), context).setdefault("first", traced)
+    contents = fingerprint(traced)
+    slot = _slot(contents, context)
+    # A trace shares the caller's NumPy arrays, which may since have been changed in place.
+    if not slot or fingerprint(slot[0]) != contents:
+        slot[:] = [traced]
+    return slot[0]
 
 
 @functools.lru_cache(_MOST_KEPT)
-def _slot(contents: Hashable, context: Hashable) -> dict[str, Traced]:
-    return {}
+def _slot(contents: Hashable, context: Hashable) -> list[Traced]:
+    """A place for one trace, which is empty at first."""
+    return []
 
 
 def compiled_once(function: Callable[..., T]) -> Callable[..., T]:

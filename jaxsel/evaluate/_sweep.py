@@ -121,7 +121,8 @@ class Sweep:
             keywords = {n: x for n, x in zip(self.grid, values, strict=True) if selector.takes(n)}
             key = jax.random.wrap_key_data(trial.key, impl=jax.random.key_impl(self.key))
             key = jax.random.fold_in(key, keywords.pop("seed", 0))
-            outcome = play(selector.on(trial.pool if pool is None else pool, keywords), trial, key)
+            data = trial.pool if pool is None else pool
+            outcome = play(replace(selector, data=data, keywords=keywords), trial, key)
             return _Cell(outcome.chosen, outcome.status, predict(trial, outcome, key))
 
         return cell

@@ -83,6 +83,18 @@ def test_a_selector_that_reads_a_changed_variable_is_not_served_from_the_cache(w
         assert run(selector).indices[0, 0].tolist() == expected.tolist()
 
 
+def test_an_array_that_was_changed_in_place_does_not_spoil_the_cache():
+    def by(weights):
+        return lambda data, k, key: jnp.argsort(data @ weights)[:k]
+
+    weights = np.eye(13, dtype=np.float32)[4]
+    kept, expected = weights.copy(), run(by(weights)).indices
+    weights *= -1
+    assert np.any(run(by(weights)).indices != expected)
+    with jax.default_matmul_precision("highest"):  # a new setting makes JAX lower the trace again
+        np.testing.assert_array_equal(run(by(kept)).indices, expected)
+
+
 def test_a_callback_is_not_served_from_the_cache():
     def calling(function):
         shape = jax.ShapeDtypeStruct((9,), np.int32)
