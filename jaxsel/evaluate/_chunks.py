@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 from threadpoolctl import ThreadpoolController
 
-from .._core.compilation import SMALL_PROBLEM, longest_axis
+from .._core.compilation import SMALL_PROBLEM, limited_blas, longest_axis
 from .._core.status import SelectionError
 from ._programs import fingerprint, remembered
 
@@ -169,7 +169,7 @@ def _run(
     share = 1 if small else max(threads // callers, 1) if callers > 1 else None
     for first in range(0, len(blocks), mesh.size):
         group = blocks[first : first + mesh.size]
-        with blas.limit(limits=share):
+        with limited_blas(share):
             results = jax.device_get(program(*_arguments(axes, shape, group, mesh)))
         for device, block in enumerate(group):
             part = device, *(slice(len(positions)) for positions in block)

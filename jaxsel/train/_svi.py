@@ -51,7 +51,7 @@ def dm_svi(
     λ ← (1 − ρ) λ + ρ λ̃ with ρ = (τ₀ + t)^−κ. With `train.uniform` this is ordinary SVI.
 
     Args:
-        process: From `dpp.prepare(kernel, k)`, `diversified`, `stratified` or `uniform`.
+        process: From `dpp.prepare`, `diversified`, `stratified`, `weighted` or `uniform`.
         key: One JAX key for the whole run.
         steps: How many steps, or a `range` of them, to resume a run.
         counts: Documents by words, sparse or dense.
