@@ -25,6 +25,7 @@ nav:
   - Jobs:
       - label.md
       - label_more.md
+      - regression.md
       - measure.md
       - prune.md
       - deduplicate.md

@@ -1,52 +1,114 @@
-"""Rounds on a regression problem, with a Gaussian process's predictive variance as importance."""
+"""Regression in rounds: a small network chooses its next labels by its own gradients."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from sklearn.datasets import load_diabetes, make_friedman1
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF
+import optax
 
 import jaxsel
+from jaxsel import evaluate
+from jaxsel.model_based import gradient_features
 
 from .. import datasets, tables
 
-_BATCH, _ROUNDS, _SPLITS = 10, 6, 20
-_NOISE = 0.3  # variance, of standardised targets
-_SETS = {
-    "diabetes": lambda: load_diabetes(return_X_y=True),
-    "Friedman 1": lambda: make_friedman1(800, 5, noise=1, random_state=0),
+SETS = "pol", "kin40k", "elevators", "protein"
+_POOL, _TEST = 4000, 4000  # the test rows are a set's last
+_BATCH, _ROUNDS, _SEEDS = 128, 3, 5
+_RANDOM_DRAWS = 4  # for each seed, since every score is measured against these
+_WIDTH, _STEPS, _RATE = 64, 300, 0.01
+_SQUASH = 5  # standard deviations
+
+Layers = list[tuple[jax.Array, jax.Array]]
+
+
+def network(layers: Layers, inputs: jax.Array) -> jax.Array:
+    for weights, bias in layers[:-1]:
+        inputs = jax.nn.silu(inputs @ weights + bias)
+    return (inputs @ layers[-1][0] + layers[-1][1])[..., 0]
+
+
+def fit(key: jax.Array, features: jax.Array, targets: jax.Array, mask: jax.Array) -> Layers:
+    shapes = (features.shape[1], _WIDTH), (_WIDTH, _WIDTH), (_WIDTH, 1)
+    layers = [
+        (jax.random.normal(key, shape) / np.sqrt(shape[0]), jnp.zeros(shape[1]))
+        for key, shape in zip(jax.random.split(key, len(shapes)), shapes, strict=True)
+    ]
+    optimizer = optax.adam(optax.linear_schedule(_RATE, 0, _STEPS))
+
+    def loss(layers: Layers) -> jax.Array:
+        return jnp.mean((network(layers, features) - targets) ** 2, where=mask)
+
+    def step(state: tuple[Layers, optax.OptState], _: None) -> tuple[Any, None]:
+        layers, moments = state
+        updates, moments = optimizer.update(jax.grad(loss)(layers), moments)
+        return (optax.apply_updates(layers, updates), moments), None
+
+    return jax.lax.scan(step, (layers, optimizer.init(layers)), length=_STEPS)[0][0]
+
+
+ON_INPUTS = evaluate.Model(fit, network)
+ON_GRADIENTS = evaluate.Model(
+    fit, network, partial(gradient_features, network, key=jax.random.key(0))
+)
+METHODS = {
+    "`ted` on gradients": (jaxsel.ted, ON_GRADIENTS),
+    "`lcmd` on gradients": (jaxsel.lcmd, ON_GRADIENTS),
+    "`lcmd` on the inputs": (jaxsel.lcmd, ON_INPUTS),
 }
-_METHODS = {
-    "random": lambda pool, key, labeled, _: jaxsel.uniform(pool, _BATCH, key=key, labeled=labeled),
-    "k_center": lambda pool, key, labeled, _: jaxsel.k_center(pool, _BATCH, labeled=labeled),
-    "select with variances": lambda pool, key, labeled, variances: jaxsel.select(
-        pool, _BATCH, labeled=labeled, importance=variances
-    ),
-}
 
 
-def score(method: str, features: np.ndarray, targets: np.ndarray, seed: int) -> float:
-    pool, test = datasets.split(len(targets), seed, 0.6)
-    features, labeled, scores = datasets.standardized(features, pool), np.zeros(0, int), []
-    variances, kernel = np.ones(len(pool)), RBF(np.sqrt(features.shape[1]))
-    for key in jax.random.split(jax.random.key(seed), _ROUNDS):
-        labeled = np.append(
-            labeled, _METHODS[method](features[pool], key, labeled, variances).indices
-        )
-        model = GaussianProcessRegressor(kernel, alpha=_NOISE, optimizer=None, normalize_y=True)
-        model.fit(features[pool[labeled]], targets[pool[labeled]])
-        variances = model.predict(features[pool], return_std=True)[1] ** 2
-        scores.append(model.score(features[test], targets[test]))
-    return float(np.mean(scores))
+def minus_log_rmse(targets: np.ndarray, predictions: np.ndarray) -> float:
+    return -np.log(np.mean((predictions - targets) ** 2)) / 2
 
 
-def report() -> None:
-    def cell(method: str, name: str) -> str:
-        return tables.with_error(
-            np.array([score(method, *_SETS[name](), s) for s in range(_SPLITS)])
-        )
-
-    tables.show(
-        ["mean R² over the rounds", *_SETS],
-        ([x, *(cell(x, name) for name in _SETS)] for x in _METHODS),
+def log_errors(
+    selector: Callable[..., Any],
+    model: evaluate.Model,
+    features: np.ndarray,
+    targets: np.ndarray,
+    draws: int = 1,
+) -> np.ndarray:
+    """The log RMSE for each seed, averaged over the rounds and over draws of the selector's key."""
+    known = len(targets) - _TEST
+    test = np.arange(known, len(targets))
+    splits = [(np.random.default_rng(s).permutation(known)[:_POOL], test) for s in range(_SEEDS)]
+    results = evaluate.active_learning(
+        selector,
+        features,
+        targets,
+        start=_BATCH,
+        batch_size=_BATCH,
+        rounds=_ROUNDS,
+        splits=splits,
+        grid={"seed": range(draws)},
+        model=model,
+        guide=model,
+        metric=minus_log_rmse,
+        memory_gb=1,
     )
+    return -results.average("budget").average("seed").scores
+
+
+def changes(folder: Path, name: str) -> dict[str, np.ndarray]:
+    """Each method's log RMSE less that of random labels, for each seed."""
+    features, targets = datasets.load(folder, name)
+    known = np.arange(len(targets) - _TEST)
+    features = _SQUASH * np.tanh(datasets.standardized(features, known) / _SQUASH)
+    targets = datasets.standardized(targets[:, None], known)[:, 0]
+    random = log_errors(jaxsel.uniform, ON_INPUTS, features, targets, _RANDOM_DRAWS)
+    return {x: log_errors(*method, features, targets) - random for x, method in METHODS.items()}
+
+
+def report(folder: Path) -> None:
+    by_set = [changes(folder, name) for name in SETS]
+
+    def row(method: str) -> list[str]:
+        found = np.array([each[method] for each in by_set])
+        return [method, *(tables.with_error(x, "+") for x in (*found, found.mean(axis=0)))]
+
+    tables.show(["change in log RMSE", *SETS, "mean"], map(row, METHODS))
