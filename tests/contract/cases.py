@@ -149,7 +149,7 @@ CASES = [
     Case(jaxsel.badge, kernels.Linear, {RANDOM, NO_GRAM, ORIGIN}, MODEL, PREDICTIONS[0]),
     Case(maximize, GAUSSIAN, {NESTED, OWN_COST}),
     Case(jaxsel.query_by_committee, GAUSSIAN, {BLIND, NESTED}, COMMITTEE, PREDICTIONS),
-    Case(jaxsel.survey, GAUSSIAN, {RANDOM, UNBIASED}, MODEL),
+    Case(jaxsel.survey, GAUSSIAN, {RANDOM, UNBIASED}, MODEL | WEIGHTS),
 ]
 
 
