@@ -16,7 +16,16 @@ from .._core.compilation import (
     trim_rows,
     without_derivative,
 )
-from .._core.inputs import Keyword, as_count, as_key, as_valid, bound_on_labeled, parameters_of
+from .._core.inputs import (
+    Keyword,
+    aligned,
+    as_count,
+    as_key,
+    as_valid,
+    bound_on_labeled,
+    keeps_origin,
+    parameters_of,
+)
 from .._core.operators import Kernel, as_kernel, with_frame
 from .._core.results import Picks, Selection, conclude
 from .._core.status import Diagnosis
@@ -31,8 +40,9 @@ from ._units import warn_of_large_column
 from ._working_set import expand, explaining_refusals, shrink
 
 _NO_GRADIENT = (
-    "This selector's info has no gradient. That of cted, dcted_fixed, rpe and mmd has one. To use "
-    "it as a constant, wrap it in jax.lax.stop_gradient."
+    "This selector's info has no gradient. That of cted, dcted_fixed, rpe and mmd has one, and so "
+    "has that of maximize and facility_location at a temperature. For dcted, unroll "
+    "design.dcted_step. To use it as a constant, wrap it in jax.lax.stop_gradient."
 )
 _APPROXIMATE = "An approximate selection's info has no gradient. Pass exact=True."
 
@@ -54,6 +64,7 @@ class Selector:
         """Pickled by name, like a function."""
         return self.method.function.__qualname__
 
+    @keeps_origin
     def __call__(
         self,
         data: Any,
@@ -81,6 +92,7 @@ def staged(bind: Any = None, /, **keywords: Keyword) -> Callable[[Callable[..., 
     )
 
 
+@keeps_origin
 def choose(
     paths: Paths,
     data: Any,
@@ -97,7 +109,8 @@ def choose(
     """Run a selector that has several paths, on the one that `route` gives."""
     source = (as_table if paths.graph else as_kernel)(data, paths.kernel)
     warn_of_large_column(data, source, valid)
-    k, target = as_count(k, "k", minimum=None), None if target is None else as_target(target)
+    k = as_count(k, "k", minimum=None)
+    target = None if target is None else as_target(aligned(target, data, "target"))
     size, targets = source.size, 0 if target is None else target.shape[0]
     sizes = Sizes(size, k, bound_on_labeled(labeled, size) if paths.graph else 0, targets)
     given = {name for name, value in keywords.items() if value is not None}

@@ -96,5 +96,8 @@ def check_target(kernel: Any, size: int) -> Diagnosis:
     else:
         rows = xp.where(xp.isfinite(values[size:]).all(axis=1), -1, xp.arange(len(values) - size))
     first = xp.where(rows < 0, len(rows) + kernel.size, rows).min(initial=len(rows) + kernel.size)
-    message = "Row {0} of target holds NaN or infinity. Repair it, or leave it out."
+    message = (
+        "Row {0} of target holds NaN or infinity, or is a vector of another length. "
+        "Repair it, or leave it out."
+    )
     return require(xp.all(rows < 0), Status.NOT_FINITE, message, first)

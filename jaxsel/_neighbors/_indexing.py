@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._constraints import times_power_of_two
 from .._core.numerics import safe_divisor
 
 _UNIT_BITS = 29  # of the 31 in an int32, which leaves room for rounding up
@@ -66,7 +67,8 @@ def exact_units(values: jax.Array, bound: jax.Array) -> tuple[jax.Array, jax.Arr
 
     Sums of integers do not depend on their order, which an accelerator leaves to chance.
     """
-    unit = jnp.exp2(jnp.ceil(jnp.log2(safe_divisor(bound))) - _UNIT_BITS).astype(values.dtype)
+    fraction, exponent = jnp.frexp(safe_divisor(bound))
+    unit = times_power_of_two(jnp.ones((), values.dtype), exponent - (fraction == 0.5) - _UNIT_BITS)
     unit = jnp.maximum(unit, jnp.finfo(values.dtype).tiny)
     return jnp.round(values * (1 / unit)).astype(jnp.int32), unit
 

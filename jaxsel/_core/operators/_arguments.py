@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..compilation import compiled, opaque
-from ..inputs import Keyword, Rows, as_array, as_real, is_jax_sparse, is_sparse
+from ..inputs import Keyword, Rows, as_array, as_real, is_frame_or_column, is_jax_sparse, is_sparse
 from ..records import with_fields
 from ..status import Diagnosis, SelectionError, warn
 from ..tracing import is_traced, namespace
@@ -38,7 +38,7 @@ def with_frame(kernel: Kernel, data: Any) -> Kernel:
 
     That is no field, so it stays behind at any `jit`. Only once `valid` is known is a gap a fault.
     """
-    return with_fields(kernel, _frame=data) if hasattr(data, "columns") else kernel
+    return with_fields(kernel, _frame=data) if is_frame_or_column(data) else kernel
 
 
 def _looks_like_gram(data: Any) -> bool:

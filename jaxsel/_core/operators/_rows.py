@@ -88,8 +88,8 @@ def check_finite(faulty: jax.Array, dtype: np.dtype) -> Diagnosis:
     return require(
         ~faulty.any(),
         Status.NOT_FINITE,
-        f"Row {{0}} holds NaN or infinity, or a number too large for {dtype}. "
-        "Repair it, or leave it out with valid=.",
+        f"Row {{0}} holds NaN or infinity, or a number too large for {dtype}, or is a vector of "
+        "another length. Repair it, or leave it out with valid=.",
         jnp.argmax(faulty),
     )
 
