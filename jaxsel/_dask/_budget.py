@@ -3,6 +3,7 @@
 import numpy as np
 
 _BISECTIONS = 100
+_CROWD = 30  # rows in a box
 _SLIGHT = 1e-9  # a weight that counts only once all others have what they can take
 
 
@@ -27,6 +28,24 @@ def share_out(
         return _apportion(k, by_part(demand) + _SLIGHT * distinct, by_part(served), distinct)
     copies = np.array([np.sum(~labeled[part]) for part in parts]) - distinct
     return distinct + _apportion(k - distinct.sum(), copies, np.zeros_like(copies), copies)
+
+
+def without_crowds(
+    k: int, mass: np.ndarray, labeled: np.ndarray, boxes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """A mask that keeps the first row of each crowd, and masses in which that stands for them all.
+
+    A part that is nearly all one crowd could not tell it from a pool of a small scale. The result
+    is None if there is no crowd, or if k is so large that `share_out` gives picks to copies.
+    """
+    _, first, crowds, sizes = np.unique(
+        boxes, return_index=True, return_inverse=True, return_counts=True
+    )
+    if sizes.max() <= _CROWD or k > np.sum(np.bincount(crowds, labeled) == 0):
+        return None
+    rows = np.arange(len(boxes))
+    leaders = np.where((sizes[crowds] > _CROWD) & ~labeled, first[crowds], rows)
+    return leaders == rows, np.bincount(leaders, mass, len(rows))
 
 
 def _capped(mass: np.ndarray, total: int) -> np.ndarray:

@@ -18,12 +18,13 @@ from .._core.inputs import (
     check_count,
     make_pool,
     refuse_count,
+    with_origin,
 )
 from .._core.results import Selection, conclude
 from .._core.status import Status, require
 from .._explain import explain
 from .._optim import GreedyInfo
-from ._budget import share_out
+from ._budget import share_out, without_crowds
 from ._cells import cut_into_parts
 from ._shards import read_shards
 from ._shuffle import gather_parts
@@ -51,7 +52,7 @@ def select(
     k = as_count(k, "k")
     bits = None if key is None else np.asarray(jax.random.key_data(as_key(key)))
     labeled, valid, importance = computed(labeled, valid, importance)
-    shards = read_shards(data, "data", valid)
+    shards = read_shards(data, "data", valid, labeled=labeled, importance=importance)
     size, rng = shards.size, np.random.default_rng(0 if bits is None else bits)
     pool, checks = make_pool(size, jax.device_get(as_labeled(labeled, size)), shards.valid)
     refuse_count(k, pool.candidates)
@@ -74,6 +75,10 @@ def select(
             places, boxes = cut_into_parts(shards, rows, rng)
             mass = np.ones(len(rows)) if weights is None else weights[rows]
             counts = share_out(total, places, mass, labeled[rows], boxes)
+            if thinned := without_crowds(total, mass, labeled[rows], boxes):
+                weights = np.zeros(size)
+                kept, weights[rows] = thinned
+                places = [part[kept[part]] for part in places]
             parts, counts = [rows[places[x]] for x in np.flatnonzero(counts)], counts[counts > 0]
         tasks = [
             task(function, table, count, bits, labeled[x], None if weights is None else weights[x])
@@ -99,7 +104,8 @@ def select(
     checks |= require(informative == k, Status.OK, _UNINFORMATIVE, informative, k)
     approximate = bool(sampled or split or found[0].approximate)
     selection = conclude(indices, size, GreedyInfo(gains), checks, approximate)
-    return jax.device_put(replace(selection, _informative=informative)).check()
+    selection = jax.device_put(replace(selection, _informative=informative))
+    return with_origin(selection, shards.origin).check()
 
 
 def _as_weights(importance: Any, valid: np.ndarray) -> np.ndarray | None:

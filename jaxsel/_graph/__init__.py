@@ -4,11 +4,11 @@ from ._candidates import (
     NARROWEST,
     PICKS_IN_REACH,
     Neighborhoods,
-    at_least_typical,
     neighborhoods,
     random_priority,
 )
-from ._copies import WIDTH, Merged, merge_copies
+from ._copies import ONE_RADIUS, WIDTH, Merged, merge_copies
 from ._cover import FINE, ROUGH, SEQUENTIAL, cover, cover_given, with_gains
 from ._edges import Edges, Entries, SparseSimilarities
-from ._swaps import swap
+from ._scales import CROWD, at_least_typical, is_wild, typical_square
+from ._swaps import Replacements, replacements, swap

@@ -13,7 +13,7 @@ from .._core.compilation import stage
 from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
 from .._neighbors import Neighbors, members_of, nearest, seed_of, uniforms_for, when
-from ._copies import WIDTH, Merged, typical_length
+from ._copies import WIDTH, Merged
 
 PICKS_IN_REACH = 3
 NARROWEST = 16  # neighbours used, when nearly every row is a pick
@@ -154,11 +154,3 @@ def _within_reach(
     further = jnp.where(known, jnp.inf, jnp.hstack([peaks.distances, labeled]))
     serving = Neighbors(jnp.hstack([serving.indices, extras]), jnp.hstack([distances, further]))
     return serving, reach, pool.active & ~left
-
-
-def at_least_typical(reach: jax.Array, weights: jax.Array, share: float) -> jax.Array:
-    """Squared distances, raised to that of `share` times their typical length.
-
-    A tight cluster's rows see only each other. Without this, serving it would seem worth nothing.
-    """
-    return jnp.maximum(reach, safe_divisor((share * typical_length(reach, weights > 0)) ** 2))

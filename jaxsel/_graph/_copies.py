@@ -1,80 +1,115 @@
 """Each row's nearest neighbours, once near-copies have been merged into one row.
 
 A crowd of copies would otherwise fill its members' lists, so that no pick could serve them all.
+
+1. Search for each row's 30 nearest. The distance to the last sets the radius within which others
+   are its copies: a tenth of it, kept between 0.01 and 0.1 times the pool's typical such distance.
+   A tight region thus keeps its rows, unless it is a hundred times tighter than the pool.
+2. Choose the rows that stay, as a maximal independent set in a hashed order (Luby 1986). Each other
+   row joins a copy that stays, so a chain of near rows is thinned, and does not collapse.
+3. Search again for the rows whose lists held merged ones, and go back to 2.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import stage
+from .._core.compilation import running_totals, stage
 from .._core.inputs import Pool
-from .._core.numerics import safe_divisor
-from .._neighbors import Neighbors, partition, repeat, rounded, search
+from .._neighbors import Neighbors, hashed, partition, repeat, search
+from ._scales import CROWD, typical_square
 
 WIDTH = 30  # neighbours searched for
-_COPY = 0.1  # of the typical distance to the last of those, within which rows are copies
-_HOPS = 2  # each doubles how far a row follows the links to earlier copies
-# A length of this many times the mean is a wild row's, and the mean is taken again without it.
-_WILD, _TRIMMINGS = 100, 3
+_COPY = 0.1  # of the distance to the last of those
+# The radius of all rows, for a method that measures the whole pool with one ruler. As a share of
+# the typical distance, it is about a tenth of the mean one.
+ONE_RADIUS = 0.07
 
 
 class Merged(NamedTuple):
+    """The result of `merge_copies`."""
+
     local: Neighbors  # among the rows that are left, and none for the others
     left: jax.Array  # the rows that stand for themselves and their copies
     weights: jax.Array  # with those of their copies, and zero for the others
-    radius: jax.Array  # squared, within which rows are copies; negative until it is known
+    leaders: jax.Array  # for each row, the one that stands for it: itself, unless it was merged
+
+
+class _Round(NamedTuple):
+    left: jax.Array
+    weights: jax.Array
+    leaders: jax.Array
+    radii: jax.Array  # squared, within which each row has its copies; negative until they are known
     stale: jax.Array  # the rows whose lists hold merged ones
     work: jax.Array  # how many those are
+    local: Neighbors | None = None  # which no stage returns, since it would copy them
 
 
-def merge_copies(points: jax.Array, pool: Pool, importance: jax.Array | None) -> Merged:
-    """Search and merge in turn, until no list holds a copy. Without copies, that is one search."""
-    active, weights, radius = _start(points, pool, importance)
-    cells = partition(points, points, active, active)
+def merge_copies(
+    points: jax.Array,
+    pool: Pool,
+    importance: jax.Array | None,
+    ratio: float = _COPY,
+    least: float = CROWD,
+) -> Merged:
+    """Search and merge in turn, until no list holds a copy. Without copies, that is one search.
 
-    def step(state: Any) -> Merged:
-        local, left, weights, radius, stale = state[:5]
-        local = search(points, points, WIDTH, stale, left, cells, local)
-        return Merged(local, *_merge(local, left, weights, radius, pool.labeled))
+    In step 1, `ratio` takes the place of 0.1 and `least` of 0.01. If they are equal, all rows have
+    one radius.
+    """
+    start = _start(points, pool, importance)
+    cells = partition(points, points, start.left, start.left)
 
-    first = step((None, active, weights, radius, active))
-    return repeat(step, lambda state: state.work, first, title=None)
+    def step(state: _Round) -> _Round:
+        local = search(points, points, WIDTH, state.stale, state.left, cells, state.local)
+        return _merge(state._replace(local=None), local, pool, ratio, least)._replace(local=local)
+
+    end = repeat(step, lambda state: state.work, step(start), title=None)
+    return Merged(cast(Neighbors, end.local), end.left, end.weights, end.leaders)
 
 
 @stage(work="light")
-def _start(points: jax.Array, pool: Pool, importance: jax.Array | None) -> tuple[jax.Array, ...]:
+def _start(points: jax.Array, pool: Pool, importance: jax.Array | None) -> _Round:
     weights = pool.active * pool.mass(points.dtype) * (1 if importance is None else importance)
-    return pool.active, weights, jnp.array(-1, points.dtype)
+    rows, radii = jnp.arange(len(points), dtype=jnp.int32), jnp.full(len(points), -1, points.dtype)
+    return _Round(pool.active, weights, rows, radii, pool.active, pool.active.sum(dtype=jnp.int32))
 
 
 @stage(work="light")
-def _merge(
-    local: Neighbors, left: jax.Array, weights: jax.Array, radius: jax.Array, labeled: jax.Array
-) -> tuple[jax.Array, ...]:
-    """A row joins the first of its copies, or else a labelled one."""
-    size, rows = len(left), jnp.arange(len(left), dtype=jnp.int32)
-    reach = jnp.where(local.indices < size, local.distances, 0).max(axis=1)
-    radius = jnp.where(radius < 0, (_COPY * typical_length(reach, left)) ** 2, radius)
-    turns = jnp.where(labeled, rows - size, rows)
-    copies = jnp.where(left[:, None] & (local.distances <= radius), turns[local.indices], size)
-    firsts = jnp.minimum(copies.min(axis=1), turns) % size
-    for _ in range(_HOPS):
-        firsts = firsts[firsts]
-    # A row that others join stays, even if it would join another. The next round merges it.
-    stays = jnp.zeros_like(left).at[jnp.where(left, firsts, size)].set(True, mode="drop")
-    weights = jax.ops.segment_sum(weights, jnp.where(stays, rows, firsts), size)
+def _merge(state: _Round, local: Neighbors, pool: Pool, ratio: float, least: float) -> _Round:
+    """Merge the copies that the lists show."""
+    size, rows = len(state.left), jnp.arange(len(state.left), dtype=jnp.int32)
+    typical = typical_square(local.farthest(), state.left)
+    radii = jnp.clip(ratio**2 * local.farthest(), least**2 * typical, ratio**2 * typical)
+    radii = jnp.where(state.radii < 0, radii, state.radii)
+    is_copy = state.left[:, None] & (local.distances <= radii[:, None])
+    # Labelled rows come first. Counting only active rows keeps the order the same under padding.
+    turns = (hashed(running_totals(pool.active)) >> 2).astype(jnp.int32)
+    turns = jnp.where(pool.labeled, turns - 2**30, turns)
+    leaders = _leaders(jnp.where(is_copy, local.indices, rows[:, None]), turns)
+    stays = state.left & (leaders == rows)
+    weights = jax.ops.segment_sum(state.weights, leaders, size)
     stale = stays & jnp.any((local.indices < size) & ~stays[local.indices], axis=1)
-    return stays, weights, radius, stale, stale.sum()
+    return _Round(stays, weights, leaders[state.leaders], radii, stale, stale.sum(dtype=jnp.int32))
 
 
-def typical_length(squares: jax.Array, counted: jax.Array) -> jax.Array:
-    """The mean of some distances, given their squares, without the wild ones."""
+def _leaders(copies: jax.Array, turns: jax.Array) -> jax.Array:
+    """For each row, the one that stands for it: itself, or one of its `copies` that stays.
 
-    def trim(typical: jax.Array, _: None) -> tuple[jax.Array, None]:
-        tame = counted & (jnp.sqrt(squares) <= _WILD * typical)
-        return jnp.sum(jnp.sqrt(squares), where=tame) / safe_divisor(tame.sum()), None
+    An undecided row joins a copy that stays, if it has one. Failing that it stays itself, once it
+    has the first turn among its undecided copies. Random turns decide all rows in O(log n) steps.
+    """
+    size = len(copies)
+    rows, never = jnp.arange(size, dtype=jnp.int32), jnp.iinfo(jnp.int32).max
 
-    typical = jax.lax.scan(trim, jnp.array(jnp.inf, squares.dtype), length=_TRIMMINGS)[0]
-    return rounded(typical)
+    def decide(leaders: jax.Array) -> jax.Array:
+        undecided = leaders == size
+        first = turns <= jnp.where(undecided, turns, never)[copies].min(axis=1)
+        leaders = jnp.where(undecided & first, rows, leaders)
+        staying = jnp.where(leaders == rows, turns, never)[copies]
+        earliest = staying.min(axis=1, keepdims=True)
+        joined = jnp.where((staying == earliest) & (staying < never), copies, size).min(axis=1)
+        return jnp.where(leaders == size, joined, leaders)
+
+    return jax.lax.while_loop(lambda x: jnp.any(x == size), decide, jnp.full_like(rows, size))

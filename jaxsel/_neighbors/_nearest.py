@@ -44,6 +44,10 @@ class Neighbors(NamedTuple):
     indices: jax.Array  # the number of references where there is none
     distances: jax.Array  # squared; infinite where there is none
 
+    def farthest(self) -> jax.Array:
+        """Each query's squared distance from the last of its neighbours, or 0 if it has none."""
+        return jnp.where(jnp.isfinite(self.distances), self.distances, 0).max(axis=1)
+
 
 def nearest(
     queries: jax.Array,

@@ -1,20 +1,23 @@
 """The constants of `select`'s model. One set serves all data."""
 
-# Angles suit embeddings and text. Distance gets the rest, for low-dimensional tables.
-ANGLE_SHARE = 0.7
-# A row this near the mean, in squared units of the pool's spread, has no direction.
-AT_THE_MEAN = 1e-5
+# What a cosine of 1 between soft clusters is worth, where a row's reach is worth 1.
+CLUSTER_WORTH = 2.0
+# A pick beyond this many times a row's reach is no worse for being farther.
+FARTHEST = 2.0
+# What a wild row counts for. In full, a few such rows would pass for a cluster worth a pick.
+WILD_WEIGHT = 0.1
 
 # Few enough that a small class keeps its neighbours to itself.
 NEIGHBORS = 10
-# The rows nearest by plain similarity, among which hubs are then marked down.
-SHORTLIST = 30
-# The share of a row's mean similarity to its own neighbours that counts against it as a hub.
+# The share of a row's mean distance from its own neighbours that counts for it, against hubs.
 HUB_DISCOUNT = 0.5
 
-# The principal components that diffuse, and how often. Clusters outlast that many steps.
-COMPONENTS = 64
-DIFFUSION_STEPS = 30
+# The rows whose kernel gives the principal components, and how many of those diffuse.
+LANDMARKS, COMPONENTS = 256, 64
+# Diffusion should spread about as far as a pick serves: a step for so many rows to a pick, within
+# these bounds.
+ROWS_PER_STEP = 4
+STEPS = 2, 16
 # A component with singular value s starts at s² / (s + floor · s_max)^power, about √s. That is
 # half whitened, so that one strong nuisance, such as lighting, cannot drown the rest.
 WHITENING_POWER = 1.5
@@ -22,6 +25,11 @@ WHITENING_FLOOR = 0.01
 
 # A swap must gain this share of the heaviest row's weight, which is above rounding.
 LEAST_SWAP_GAIN = 1e-4
+SWAP_ROUNDS = 14  # on the graph
+
+# The squared bias that k typical picks may have beyond chance, over k^1.5; and the full price of
+# more. _balance.py defines both.
+USUAL_BIAS, BALANCE = 0.3, 0.25
 
 # With a target. Each of its rows lists this many candidates for each pick that falls to it, which
 # leaves a choice even where most are copies.
@@ -41,15 +49,3 @@ COPY_DISTANCE = 1.5
 # bounds it takes about two seconds.
 EXACT_ROWS = 5000
 EXACT_WORK = 1e8
-
-# On the graph: the rows whose kernel gives the principal components.
-LANDMARKS = 256
-# Diffusion should spread about as far as a pick serves: a step for so many rows to a pick.
-ROWS_PER_STEP = 4
-STEPS_ON_GRAPH = 2, 8
-# What sharing a cluster is worth, where being at no distance is worth 1.
-CLUSTER_WORTH = 2.0
-# Distances count relative to a row's own reach, so that dense regions keep their share of the
-# picks. Below this share of the typical reach, rows are near-copies and get fewer.
-LEAST_REACH = 0.2
-SWAP_ROUNDS = 14

@@ -1,4 +1,9 @@
-"""`select` on a sparse graph, for large pools and large k."""
+"""`select` on a sparse graph, for large pools and large k.
+
+The objective is that of _select.py. A row's reach is its distance from the last of its listed
+candidates, which are three picks' worth, and only those have an edge to it. A pick that is farther
+counts as one at the edge of the reach, in the least alike cluster there.
+"""
 
 from functools import partial
 from typing import Any
@@ -12,23 +17,28 @@ from .._core.compilation import stage
 from .._core.inputs import Importance, Switch
 from .._core.numerics import in_blocks, safe_divisor
 from .._graph import (
+    CROWD,
     ROUGH,
     SEQUENTIAL,
     Edges,
+    Merged,
     Neighborhoods,
     SparseSimilarities,
     at_least_typical,
     cover,
     cover_given,
+    is_wild,
     merge_copies,
     neighborhoods,
+    replacements,
     swap,
     with_gains,
 )
-from .._neighbors import bind_points, points_of, side_by_side, when
+from .._neighbors import bind_points, by_products, points_of, side_by_side, when
 from ..extend import Operator, Picks, Pool
 from . import _constants as C
-from ._diffusion import diffused_on_graph
+from ._balance import balance
+from ._diffusion import Landmarks, landmarks_of, principal_components, soft_clusters
 
 _LEAST_WORTH = 1e-6  # of an edge, since 0 means that there is none
 
@@ -37,19 +47,21 @@ _LEAST_WORTH = 1e-6  # of an edge, since 0 means that there is none
 def select_on_graph(
     kernel: Operator, pool: Pool, k: int, *, key: Any = None, importance: jax.Array | None
 ) -> Picks:
-    """Greedy coverage, and then swaps if the picks are few."""
+    """Greedy coverage, and then swaps and balancing if the picks are few."""
     points, rate = points_of(kernel)
     merged = merge_copies(points, pool, importance)
-    graph, clusters = side_by_side(
-        partial(neighborhoods, key=key), diffused_on_graph, points, pool, merged
-    )
-    del merged
-    edges = _agreement(graph, clusters, rate)
-    del clusters
+    graph, found = side_by_side(partial(neighborhoods, key=key), _clusters, points, pool, merged)
+    clusters, landmarks = found
+    edges, weights = _agreement(graph, clusters, rate, merged, pool, importance)
+    del merged, found, clusters
     greedy = cover(edges, pool, graph.priority, k, ROUGH)
-    picks = when(
-        graph.shortlisted, lambda: swap(edges, pool, greedy, C.SWAP_ROUNDS), lambda: greedy
-    )
+
+    def improved() -> jax.Array:
+        picks = swap(edges, pool, greedy, C.SWAP_ROUNDS)
+        components = principal_components(_distances, points, landmarks)
+        return balance(picks, replacements(edges, pool, picks), components, weights)
+
+    picks = when(graph.shortlisted, improved, lambda: greedy)
     return with_gains(edges, pool, picks, graph.on_merit)
 
 
@@ -77,11 +89,31 @@ def _rescaled(edges: Edges) -> Edges:
     return edges._replace(values=jnp.where(edges.values > 0, worth + _LEAST_WORTH, 0))
 
 
+def _clusters(points: jax.Array, pool: Pool, merged: Merged) -> tuple[jax.Array, Landmarks]:
+    landmarks = landmarks_of(_distances, points, merged.local, merged.left)
+    components = principal_components(_distances, points, landmarks)
+    return soft_clusters(components, landmarks, pool, merged.local, merged.left), landmarks
+
+
+def _distances(points: jax.Array, rows: jax.Array, others: jax.Array) -> jax.Array:
+    return by_products(points[rows], points[others]).clip(0)
+
+
 @stage()
-def _agreement(graph: Neighborhoods, clusters: jax.Array, rate: jax.Array | None) -> Edges:
-    """What each candidate is worth to a row, beyond the least of those in its reach."""
+def _agreement(
+    graph: Neighborhoods,
+    clusters: jax.Array,
+    rate: jax.Array | None,
+    merged: Merged,
+    pool: Pool,
+    importance: jax.Array | None,
+) -> tuple[Edges, jax.Array]:
+    """What each candidate is worth to a row, beyond the least in its reach; and the weights."""
+    # A row with copies is far from no other, so those keep their weight.
+    own = pool.mass(clusters.dtype) * (1 if importance is None else importance)
+    weights = graph.weights - (1 - C.WILD_WEIGHT) * own * is_wild(merged.local, merged.left)
     candidates, distances = graph.serving
-    reach = at_least_typical(graph.reach, graph.weights, C.LEAST_REACH)[:, None]
+    reach = at_least_typical(graph.reach, graph.weights > 0, CROWD)[:, None]
     inside = distances <= reach
 
     def cosines(rows: jax.Array) -> jax.Array:
@@ -91,10 +123,10 @@ def _agreement(graph: Neighborhoods, clusters: jax.Array, rate: jax.Array | None
 
     alike = in_blocks(cosines, len(candidates), 16 * candidates.shape[1] * clusters.shape[1])
     alike -= jnp.where(inside, alike, 1).min(axis=1, keepdims=True)
-    # The kernel's similarity, from 1 at no distance to 0 at the edge of the reach.
+    # The squared distance in the kernel's feature space, over that at the edge of the reach.
     lost = distances / reach
     if rate is not None:
         steepness = jnp.maximum(rate * reach, jnp.finfo(reach.dtype).eps)
         lost = jnp.expm1(-steepness * lost) / jnp.expm1(-steepness)
     worth = 1 - lost + C.CLUSTER_WORTH * alike + _LEAST_WORTH
-    return Edges(candidates, jnp.where(inside, graph.weights[:, None] * worth, 0))
+    return Edges(candidates, jnp.where(inside, weights[:, None] * worth, 0)), weights

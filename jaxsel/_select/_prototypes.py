@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from .._core.compilation import peak_along
-from .._core.numerics import choose
+from .._core.numerics import choose, in_blocks
+from .._graph import Replacements
 from .._optim import absorb, greedy_steps, ties
 from ..extend import Pool
 from ._constants import LEAST_SWAP_GAIN
@@ -30,10 +31,18 @@ class Votes(NamedTuple):
         return choose(self.nearness > rival.nearness, self, rival)
 
 
-Voters = Callable[[jax.Array], Votes]
+# The votes of some items, with a row for each.
+VotesOf = Callable[[jax.Array], Votes]
 
 
-def improve(votes: Voters, weights: jax.Array, pool: Pool, picks: jax.Array) -> jax.Array:
+class _Search(NamedTuple):
+    picks: jax.Array
+    held: Votes  # those of the picks
+    steps: jax.Array
+    idle: jax.Array  # steps since the last swap
+
+
+def improve(votes: VotesOf, weights: jax.Array, pool: Pool, picks: jax.Array) -> jax.Array:
     """Swap in better candidates, a block at a time, for one pass over the pool and k blocks more.
 
     Like FasterPAM (Schubert and Rousseeuw 2021), it evaluates all k slots for a candidate at once,
@@ -41,26 +50,19 @@ def improve(votes: Voters, weights: jax.Array, pool: Pool, picks: jax.Array) -> 
     """
     k, size, count = pool.k, len(weights), pool.candidates.sum()
     labeled, blocks = _labeled(votes, weights, pool), -(-count // _BLOCK)
-    slots, everyone = jnp.arange(len(picks))[:, None], jnp.arange(size)
-    candidates = jnp.flatnonzero(pool.candidates, size=size)
-    State = tuple[jax.Array, Votes, jax.Array, jax.Array]
+    slots, candidates = jnp.arange(len(picks)), jnp.flatnonzero(pool.candidates, size=size)
 
-    def step(state: State) -> State:
+    def step(state: _Search) -> _Search:
         picks, held, steps, idle = state
-        nearest, nearness = peak_along(held.nearness, axis=0)
-        first = Votes(nearness, held.agreement[nearest, everyone]).against(labeled)
-        second_nearest, nearness = peak_along(
-            jnp.where(slots == nearest, -jnp.inf, held.nearness), axis=0
-        )
-        second = Votes(nearness, held.agreement[second_nearest, everyone]).against(labeled)
+        nearest, first, second = _two_nearest(held, labeled)
         # Strided, so that a block spans the pool even if its rows are sorted by class.
         places = steps % blocks + blocks * jnp.arange(min(_BLOCK, size))
         block = candidates[jnp.minimum(places, count - 1)]
         offers = votes(block)
         kept, replaced = offers.against(first).agreement, offers.against(second).agreement
-        losses = (kept - replaced) @ jnp.where(nearest[:, None] == slots.T, weights[:, None], 0)
+        losses = (kept - replaced) @ jnp.where(nearest[:, None] == slots, weights[:, None], 0)
         table = ((kept - first.agreement) @ weights)[:, None] - losses
-        barred = jnp.isin(block, picks)[:, None] | (k <= slots.T)
+        barred = jnp.isin(block, picks)[:, None] | (k <= slots)
         if pool.limits is not None:  # a slot that a budget left empty may be filled too
             barred |= ~pool.limits.swaps(picks, block)
         table = jnp.where(barred, 0, table)
@@ -70,24 +72,50 @@ def improve(votes: Voters, weights: jax.Array, pool: Pool, picks: jax.Array) -> 
         held = jax.tree.map(
             lambda rows, row: rows.at[slot].set(row, mode="drop"), held, votes(pick)
         )
-        return (
-            picks.at[slot].set(pick, mode="drop"),
-            held,
-            steps + 1,
-            jnp.where(better, 0, idle + 1),
-        )
+        picks = picks.at[slot].set(pick, mode="drop")
+        return _Search(picks, held, steps + 1, jnp.where(better, 0, idle + 1))
 
-    held = votes(picks)
-    held = held._replace(nearness=jnp.where(picks[:, None] < size, held.nearness, -jnp.inf))
+    start = _Search(picks, _held(votes, picks, size), jnp.int32(0), jnp.int32(0))
     return jax.lax.while_loop(
-        lambda state: (state[2] < blocks + k) & (state[3] < blocks),
-        step,
-        (picks, held, jnp.int32(0), jnp.int32(0)),
-    )[0]
+        lambda state: (state.steps < blocks + k) & (state.idle < blocks), step, start
+    ).picks
+
+
+def replacements(votes: VotesOf, weights: jax.Array, pool: Pool, picks: jax.Array) -> Replacements:
+    """The price of each swap within a cell."""
+    size, labeled = len(weights), _labeled(votes, weights, pool)
+    nearest, first, second = _two_nearest(_held(votes, picks, size), labeled)
+    cells = jnp.where(pool.active & (first.nearness > labeled.nearness), nearest, len(picks))
+
+    def changes(rows: jax.Array) -> jax.Array:
+        rivals = choose(cells[rows, None] == cells, second, first)
+        return (votes(rows).against(rivals).agreement - first.agreement) @ weights
+
+    allowed = pool.candidates.at[picks].set(False, mode="drop") & (cells < len(picks))
+    if pool.limits is not None:
+        allowed &= pool.limits.may_replace(jnp.arange(size), picks[cells])
+    return Replacements(cells, jnp.where(allowed, in_blocks(changes, size, 16 * size), -jnp.inf))
+
+
+def _held(votes: VotesOf, picks: jax.Array, size: int) -> Votes:
+    """The picks' votes. An empty slot is near nothing."""
+    held = votes(picks)
+    return held._replace(nearness=jnp.where(picks[:, None] < size, held.nearness, -jnp.inf))
+
+
+def _two_nearest(held: Votes, labeled: Votes) -> tuple[jax.Array, Votes, Votes]:
+    """For each item: the slot of its nearest pick; the vote that it gets; and that without it."""
+    slots, everyone = (jnp.arange(length) for length in held.nearness.shape)
+    nearest, nearness = peak_along(held.nearness, axis=0)
+    first = Votes(nearness, held.agreement[nearest, everyone])
+    others = jnp.where(slots[:, None] == nearest, -jnp.inf, held.nearness)
+    second_nearest, nearness = peak_along(others, axis=0)
+    second = Votes(nearness, held.agreement[second_nearest, everyone])
+    return nearest, first.against(labeled), second.against(labeled)
 
 
 def in_order(
-    votes: Voters, weights: jax.Array, pool: Pool, picks: jax.Array
+    votes: VotesOf, weights: jax.Array, pool: Pool, picks: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The picks in greedy order, and what each adds."""
     offers = votes(picks)
@@ -102,7 +130,7 @@ def in_order(
     return picks.at[order].get(mode="fill", fill_value=len(weights)), gains
 
 
-def _labeled(votes: Voters, weights: jax.Array, pool: Pool) -> Votes:
+def _labeled(votes: VotesOf, weights: jax.Array, pool: Pool) -> Votes:
     """The nearest labelled item's vote."""
     return absorb(
         lambda best, item: votes(item).against(best),

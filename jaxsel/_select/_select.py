@@ -1,23 +1,29 @@
-"""Prototypes that would label the pool well."""
+"""Prototypes that would label the pool well.
+
+Each row i would take the label of its nearest pick or labelled row j. `select` minimises
+
+    Σ_i importance_i · [min(d_ij / r_i, 2) + 2 (1 − z_i · z_j)]
+
+d is the squared distance in the kernel's feature space. The *reach* r_i is the d within which row i
+has 3 / k of the pool's weight, with labelled rows counted in k. Each row thus has its own scale,
+and picks follow the weight, however tight or wide a region is. z is a soft cluster (_diffusion.py).
+
+Near-copies count as one row, and a wild row counts a tenth (_graph/_scales.py). Greedy coverage
+gives a start, swaps improve it, and _balance.py corrects picks that are too typical. _exact.py does
+that on all pairs of rows, and _on_graph.py on the pairs within reach.
+"""
 
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from .._calls import Paths, choose
-from .._constraints import Constraints
-from .._core.inputs import Importance
-from .._core.operators import Stored, reserve_square, squared_distances
 from .._core.results import Selection
-from .._optim import Coverage, GreedyInfo, check_gains
-from ..extend import Operator, Picks, Pool, greedy, selector
+from .._optim import GreedyInfo
 from ..kernels import Gaussian
-from ._constants import ANGLE_SHARE, EXACT_ROWS, EXACT_WORK
-from ._diffusion import diffused
-from ._geometry import separations
+from ._constants import EXACT_ROWS, EXACT_WORK
+from ._exact import select_exactly
 from ._on_graph import select_on_given_graph, select_on_graph
-from ._prototypes import Votes, improve, in_order
 from ._serving import serve
 
 
@@ -38,12 +44,15 @@ def select(
 
     Each item would take the label of its nearest pick. The picks are those that make it likeliest
     that the two share a label, as judged by their similarity and by whether the graph of nearest
-    neighbours puts them in one cluster.
+    neighbours puts them in one cluster. Distances count relative to each row's own neighbourhood,
+    so a region gets picks by its number of rows and not by its width. Near-copies share one pick.
 
     A few picks from up to 5,000 rows take the exact path, in O(n²) time and memory. Any other k and
     n take a sparse graph, in time and memory linear in n.
 
-    `info.gains` holds what each pick adds to those before it. The picks are chosen as a set, so the
+    `info.gains` holds what each pick adds to those before it. The two paths have one objective, but
+    count it from different zeros, so their gains cannot be compared: on the exact path the first
+    pick serves every row, and on the graph only those nearby. The picks are chosen as a set, so the
     first j are not the answer for k = j. On the exact path they are close to it.
 
     The picks are typical, so a mean over them is biased. To measure something, use `survey`.
@@ -86,37 +95,8 @@ def _exact_is_quick(size: int, k: int) -> bool:
     return size <= EXACT_ROWS and size * k * (k + size / 64) <= EXACT_WORK
 
 
-@selector(slots=True, importance=Importance(), constraints=Constraints())
-def _select(kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None) -> Picks:
-    reserve_square(4, kernel, "select")
-    # Empty rows are left out, or each would be a near neighbour of everything.
-    active = pool.active
-    mass = active * pool.mass(kernel.dtype)
-    weights = mass if importance is None else mass * importance
-    distances_from, cosines, squares = separations(kernel, mass)
-    clusters = diffused(cosines, active)
-    # By angles alone, a large cluster around the mean would look diverse, and starve small ones.
-    unlike = (1 - ANGLE_SHARE) * distances_from(...) / 2 - ANGLE_SHARE * cosines.shifted
-    apart = squared_distances(jnp.full((), 2, kernel.dtype), clusters @ clusters.T) / 2
-    # From −1 to 0, and not from 0 to 1, so that the agreements of near rows keep their digits.
-    agreement = -(unlike + apart) / 4
-
-    def votes(items: jax.Array) -> Votes:
-        # Nearness by angle and by distance at once, since classifiers go by either.
-        return Votes(cosines.shifted[items] - distances_from(items), agreement[items])
-
-    coverage = Coverage(weights, -squares, floor=-1 - squares.max() / 4)
-    start = greedy(coverage, Stored(agreement), pool, k).indices
-    indices, gains = in_order(votes, weights, pool, improve(votes, weights, pool, start))
-    # The first pick lifts every row from −1, which stands for no agreement.
-    gains = gains.at[0].add(
-        jnp.where(pool.labeled.any() | (indices[0] >= kernel.size), 0, weights.sum())
-    )
-    return Picks(indices, GreedyInfo(gains), check_gains(gains), informative=gains != 0)
-
-
 _PATHS = Paths(
-    _select.method,
+    select_exactly.method,
     Gaussian,
     _exact_is_quick,
     graph=select_on_graph,

@@ -12,6 +12,7 @@ from .._core.inputs import Count, Importance
 from .._core.records import slot_per_row
 from .._core.status import check_solver
 from .._graph import (
+    ONE_RADIUS,
     ROUGH,
     WIDTH,
     Edges,
@@ -99,7 +100,9 @@ def kmeans_in_cells(
 ) -> Picks:
     """It starts from a greedy cover of the graph, and each cluster gives its most central row."""
     points, active, used = points_of(kernel)[0], pool.active, jnp.arange(k) < pool.k
-    graph = neighborhoods(points, pool, merge_copies(points, pool, importance), key)
+    merged = merge_copies(points, pool, importance, ONE_RADIUS, ONE_RADIUS)
+    graph = neighborhoods(points, pool, merged, key)
+    del merged
     seeds = cover(_savings(graph), pool, graph.priority, k, ROUGH)
     del graph
     weights = active.astype(points.dtype) * (1 if importance is None else importance)
@@ -122,7 +125,7 @@ def kmeans_in_cells(
 @stage()
 def _savings(graph: Neighborhoods) -> Edges:
     """The inertia that a centre on each candidate would save."""
-    saved = at_least_typical(graph.reach, graph.weights, 1)[:, None] - graph.serving.distances
+    saved = at_least_typical(graph.reach, graph.weights > 0)[:, None] - graph.serving.distances
     return Edges(graph.serving.indices, graph.weights[:, None] * saved.clip(0))
 
 

@@ -12,6 +12,7 @@ from .._core.inputs import Importance, Switch
 from .._graph import (
     FINE,
     NARROWEST,
+    ONE_RADIUS,
     PICKS_IN_REACH,
     SEQUENTIAL,
     WIDTH,
@@ -52,7 +53,9 @@ def on_nearest(
 ) -> Picks:
     """For a Gaussian or a cosine kernel, whose similarities fall with distance."""
     points, rate = points_of(kernel)
-    graph = neighborhoods(points, pool, merge_copies(points, pool, importance), key)
+    merged = merge_copies(points, pool, importance, ONE_RADIUS, ONE_RADIUS)
+    graph = neighborhoods(points, pool, merged, key)
+    del merged
     picks = cover(_beyond_reach(graph, rate), pool, graph.priority, k, FINE)
     on_merit = graph.on_merit
     del graph
@@ -71,7 +74,7 @@ def _similarity(distances: jax.Array, rate: jax.Array | None) -> jax.Array:
 def _beyond_reach(graph: Neighborhoods, rate: jax.Array | None) -> Edges:
     """Each row is taken to have a pick at the edge of its reach already."""
     candidates, distances = graph.serving
-    nearer = jnp.maximum(at_least_typical(graph.reach, graph.weights, 1)[:, None] - distances, 0)
+    nearer = jnp.maximum(at_least_typical(graph.reach, graph.weights > 0)[:, None] - distances, 0)
     # The difference of two similarities, which under a wide kernel would cancel.
     if rate is None:
         values = nearer / 2

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.sparse
+from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.distance import cdist
 
 SIZE, WIDTH, CLUSTERS = 6144, 12, 96
@@ -12,6 +13,8 @@ CLUSTER = np.repeat(np.arange(CLUSTERS), _SIZES)
 POINTS = (
     4 * _RNG.normal(size=(CLUSTERS, WIDTH))[CLUSTER] + _RNG.normal(size=(SIZE, WIDTH))
 ).astype("f")
+# For the pools of many scales: the rows that are shrunk, those in a wrong unit, and their sizes.
+TIGHT, WILD, SIZES = CLUSTER < CLUSTERS // 2, _RNG.random(SIZE) < 0.02, _RNG.lognormal(0, 2, SIZE)
 
 
 def at_random(k, size=SIZE):
@@ -47,10 +50,22 @@ def awkward(name):
         return jittered(POINTS @ rng.normal(size=(WIDTH, 300)), 1)
     if name == "sparse":
         return topics(SIZE, CLUSTERS)[0]
+    if name == "tight half":
+        return np.where(TIGHT[:, None], np.float32(0.03) * POINTS, POINTS)
+    if name == "wrong unit":
+        return np.where(WILD[:, None], 1000 * POINTS, POINTS)
+    if name == "lognormal":
+        rows = SIZES[:, None] * POINTS
+        return ((rows - rows.mean(axis=0)) / rows.std(axis=0)).astype("f")
+    if name == "series":
+        return gaussian_filter1d(rng.normal(size=POINTS.shape), 50, axis=0).astype("f")
+    if name == "ramp":
+        return np.outer(np.arange(SIZE), np.ones(WIDTH)).astype("f")
     return {"sorted": POINTS}[name]
 
 
 AWKWARD = ["sorted", "periodic", "stacked", "zipf", "half one row", "wide", "sparse"]
+AWKWARD += ["tight half", "series"]
 
 
 def topics(size, count, words=24, length=8):

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
-from sklearn.metrics.pairwise import cosine_similarity
-from sklearn.preprocessing import normalize
+from sklearn.preprocessing import KernelCenterer, normalize
 
 import jaxsel
-from jaxsel import kernels
-from jaxsel._select._diffusion import diffused
-from jaxsel._select._prototypes import Votes, improve, in_order
+from jaxsel._neighbors import Neighbors
+from jaxsel._select._diffusion import landmarks_of, principal_components, soft_clusters
+from jaxsel._select._prototypes import Votes, improve, in_order, replacements
 from jaxsel.extend import Pool
 
 
@@ -38,6 +37,15 @@ def test_swaps_and_ranking_match_brute_force(rng, k, labeled):
     picks = improve(votes, jnp.asarray(weights), pool, jnp.array(start))
     assert picks.tolist() == expected != start
 
+    cells, changes = replacements(votes, jnp.asarray(weights), pool, picks)
+    items = np.array([*expected, *labeled])
+    np.testing.assert_array_equal(cells, nearness[items].argmax(axis=0).clip(max=k))
+    for item, cell in enumerate(cells.tolist()):
+        swapped = [item if slot == cell else pick for slot, pick in enumerate(expected)]
+        change = objective(swapped) - objective(expected)
+        allowed = item not in items and cell < k
+        assert changes[item] == pytest.approx(change if allowed else -np.inf, abs=1e-5)
+
     ordered, gains = in_order(votes, jnp.asarray(weights), pool, picks)
     assert ordered[0] == max(expected, key=lambda item: objective([item]))
     values = [objective(ordered[:j].tolist()) for j in range(k + 1)]
@@ -46,21 +54,32 @@ def test_swaps_and_ranking_match_brute_force(rng, k, labeled):
 
 def test_diffusion_matches_dense_matrix_powers(rng):
     points = rng.normal(size=(90, 8)) + 2 * np.eye(8)[np.arange(90) % 4]
-    cosines = cosine_similarity(points)
-    order = np.argsort(-cosines, axis=1)[:, 1:31]
-    hubness = np.take_along_axis(cosines, order[:, :10], axis=1).mean(axis=1)
+    distances = cdist(points, points, "sqeuclidean")
+    order, nearest = np.argsort(distances, axis=1)[:, :30], np.sort(distances, axis=1)[:, :30]
     walk = np.eye(90)
-    for item, shortlist in enumerate(order):
-        scores = cosines[item, shortlist] - hubness[shortlist] / 2
-        walk[item, shortlist[np.argsort(-scores)[:10]]] = 1 / np.arange(1, 11)
-    basis, singular, _ = np.linalg.svd(normalize(points), full_matrices=False)
-    start = basis * singular**2 / (singular + singular[0] / 100) ** 1.5
-    signals = np.linalg.matrix_power(normalize(walk, "l1"), 30) @ start
+    for item, shortlist in enumerate(order[:, 1:]):
+        scores = distances[item, shortlist] - nearest[shortlist, 1:11].mean(axis=1) / 2
+        walk[item, shortlist[np.argsort(scores)[:10]]] = 1 / np.arange(1, 11)
+    scales = 1 / np.mean(1 / (distances + nearest[:, -1:]), axis=1)
+    kernel = np.exp(-distances / np.sqrt(np.outer(scales, scales)))
+    values, vectors = np.linalg.eigh(KernelCenterer().fit_transform(kernel))
+    singular, vectors = np.sqrt(values[:-65:-1]), vectors[:, :-65:-1]
+    start = normalize((kernel - kernel.mean(axis=0)) @ vectors / singular)
+    start *= singular / (singular + singular[0] / 100) ** 1.5
+    signals = np.linalg.matrix_power(normalize(walk, "l1"), 90 // (4 * 3)) @ start
+    expected = normalize(signals - signals.mean(axis=0))
 
-    active = jnp.ones(90, bool)
-    clusters = jax.jit(diffused)(kernels.cosine(points)._bind(active).operator, active)
-    expected = cosine_similarity(signals - signals.mean(axis=0))
-    np.testing.assert_allclose(clusters @ clusters.T, expected, atol=2e-3)
+    @jax.jit
+    def clusters_of(distances, local, every):
+        landmarks = landmarks_of(look_up, distances, local, every)
+        components = principal_components(look_up, distances, landmarks)
+        return soft_clusters(components, landmarks, Pool(every, ~every, every, 3), local, every)
+
+    def look_up(distances, rows, others):
+        return distances[rows[:, None], others]
+
+    clusters = clusters_of(distances, Neighbors(order, nearest), np.ones(90, bool))
+    np.testing.assert_allclose(clusters @ clusters.T, expected @ expected.T, atol=2e-3)
 
 
 def test_it_labels_digits_better_than_facility_location_and_chance():

@@ -1,0 +1,101 @@
+"""`select` on all pairs of rows, for a few picks from a small pool.
+
+The objective is that of _select.py.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from .._constraints import Constraints
+from .._core.compilation import top_along_rows
+from .._core.inputs import Importance
+from .._core.numerics import in_blocks, safe_divisor
+from .._core.operators import Stored, reserve_square, squared_distances
+from .._graph import CROWD, NARROWEST, PICKS_IN_REACH, WIDTH, is_wild, typical_square
+from .._neighbors import Neighbors
+from .._optim import Coverage, GreedyInfo, check_gains
+from ..extend import Operator, Picks, Pool, greedy, selector
+from ._balance import balance
+from ._constants import CLUSTER_WORTH, FARTHEST, WILD_WEIGHT
+from ._diffusion import landmarks_of, principal_components, soft_clusters
+from ._prototypes import Votes, improve, in_order, replacements
+
+_WORST = FARTHEST + 2 * CLUSTER_WORTH  # the loss of a row that has no pick
+_TINY = 1e-36  # of the largest squared distance; its inverse is still a float32
+_DIGITS = 16  # of a reach: the 8 bits of a float32's exponent, and 8 more
+
+
+@selector(slots=True, importance=Importance(), constraints=Constraints())
+def select_exactly(kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None) -> Picks:
+    """Greedy coverage, then swaps and balancing, and last a greedy ranking of the picks."""
+    reserve_square(4, kernel, "select")
+    # Empty rows are left out, or each would be a near neighbour of everything.
+    active = pool.active
+    weights = active * pool.mass(kernel.dtype) * (1 if importance is None else importance)
+    matrix = kernel.shifted_matrix()[0]
+    distances = squared_distances(matrix.diagonal()[:, None] + matrix.diagonal(), matrix)
+    distances = jnp.where(active & active[:, None], distances, 0)
+    distances *= 1 / safe_divisor(distances.max())
+    local, reach = _neighborhoods(distances, pool, weights)
+    # In a pool of 30 rows, the last neighbour of each is the wildest, so the reach is nearer.
+    typical = typical_square(jnp.minimum(local.farthest(), reach), active)
+    crowd = jnp.maximum(CROWD**2 * typical, _TINY)
+    weights *= jnp.where(is_wild(local, active), WILD_WEIGHT, 1)
+    landmarks = landmarks_of(_look_up, distances, local, active)
+    components = principal_components(_look_up, distances, landmarks)
+    clusters = soft_clusters(components, landmarks, pool, local, active)
+    apart = squared_distances(jnp.full((), 2, kernel.dtype), clusters @ clusters.T) / 2
+    far = jnp.minimum(distances * (1 / jnp.maximum(reach, crowd)), FARTHEST)
+    # Entry (j, i) is minus row i's loss if j is its pick. The loss fades between near-copies, which
+    # the graph would merge, so that one pick serves a crowd.
+    agreement = -(far + CLUSTER_WORTH * apart) * (distances / (distances + crowd)) ** 2
+
+    def votes(items: jax.Array) -> Votes:
+        return Votes(-distances[items], agreement[items])
+
+    coverage = Coverage(weights, -reach, floor=-_WORST)
+    start = greedy(coverage, Stored(agreement), pool, k).indices
+    picks = improve(votes, weights, pool, start)
+    picks = balance(picks, replacements(votes, weights, pool, picks), components, weights)
+    indices, gains = in_order(votes, weights, pool, picks)
+    first = ~pool.labeled.any() & (indices[0] < kernel.size)
+    gains = gains.at[0].add(jnp.where(first, _WORST * weights.sum(), 0))
+    return Picks(indices, GreedyInfo(gains), check_gains(gains), informative=gains != 0)
+
+
+def _look_up(distances: jax.Array, rows: jax.Array, others: jax.Array) -> jax.Array:
+    return distances[others].T[rows]
+
+
+def _neighborhoods(
+    distances: jax.Array, pool: Pool, weights: jax.Array
+) -> tuple[Neighbors, jax.Array]:
+    """Each row's nearest active rows, and its reach: a squared distance, to three digits."""
+    size, active = len(distances), pool.active
+    rank = PICKS_IN_REACH * active.sum() // (pool.k + pool.labeled.sum())
+    rank = jnp.minimum(jnp.maximum(rank, NARROWEST), active.sum() // 2)
+    counts = weights * (active.sum() / safe_divisor(weights.sum())).astype(weights.dtype)
+
+    def of_block(rows: jax.Array) -> tuple[Neighbors, jax.Array]:
+        block = jnp.where(active, distances[rows], jnp.inf)
+        nearness, indices = top_along_rows(-block, min(WIDTH, size))
+        indices = jnp.where(nearness > -jnp.inf, indices, size)
+        return Neighbors(indices, -nearness), _nth_smallest(block, counts, rank)
+
+    return in_blocks(of_block, size, 16 * size)
+
+
+def _nth_smallest(values: jax.Array, counts: jax.Array, rank: jax.Array) -> jax.Array:
+    """Entry `rank` of each row of non-negative values if it were sorted, rounded down.
+
+    Each column stands for as many entries as `counts` says. The result is found a bit at a time, by
+    counting, which on a CPU is many times quicker than a sort.
+    """
+
+    def try_bit(place: jax.Array, bits: jax.Array) -> jax.Array:
+        trial = bits | jnp.int32(2**30) >> place
+        below = jnp.where(values < trial.view(jnp.float32)[:, None], counts, 0).sum(axis=1)
+        return jnp.where(below < rank + 0.5, trial, bits)
+
+    bits = jax.lax.fori_loop(jnp.int32(0), _DIGITS, try_bit, jnp.zeros(len(values), jnp.int32))
+    return bits.view(jnp.float32).astype(values.dtype)
