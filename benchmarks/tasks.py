@@ -31,16 +31,16 @@ class Task(NamedTuple):
         return self.fit(rows).score(self.test, self.truth)
 
 
-def load(folder: Path, name: str, seed: int | None = None) -> Task:
+def load(folder: Path, name: str, seed: int | None = None, most: int | None = None) -> Task:
     """The training rows, centred and scaled to a root-mean-square length of one.
 
-    A `seed` shuffles them, and cuts the largest set to the size of the others.
+    A `seed` shuffles them, and cuts them to `most`, or the largest set to the size of the others.
     """
     features, labels = datasets.load(folder, name)
     is_test = np.load(folder / f"{name}.npz")["is_test"]
     pool = np.flatnonzero(~is_test)
     if seed is not None:
-        pool = np.random.default_rng(seed).permutation(pool)[: _MOST_ROWS.get(name)]
+        pool = np.random.default_rng(seed).permutation(pool)[: most or _MOST_ROWS.get(name)]
     if name == "debian":
         features = normalize(features)
         features = (

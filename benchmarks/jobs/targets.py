@@ -1,6 +1,7 @@
 """Adding 100 labels to 500, to serve 50 examples of shifted digits or of a rare one."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from .. import datasets, tables, tasks
 from ..tasks import Task
 
 _LABELED, _PLAIN, _SHIFTED, _TARGET, _PICKS = 500, 7400, 600, 50, 100
-_TRAINING_ROWS = 10_000
+_TRAINING_ROWS = {"mnist": 10_000, "usps": 7291}
 _COPIES, _COPY_NOISE = 5, 0.02
 _RARE, _RARE_LABELED, _RARE_POOL = 8, 3, 80
 _LARGE_CLASS, _TESTED = 120, 25  # the fewest training and test rows of a class that is made rare
@@ -23,14 +24,16 @@ _CLASSES_PER_SEED = 6
 
 
 def _shift(images: np.ndarray) -> np.ndarray:
-    return np.roll(images.reshape(-1, 28, 28), 2, axis=2).reshape(len(images), -1)
+    side = math.isqrt(images.shape[1])
+    return np.roll(images.reshape(-1, side, side), 2, axis=2).reshape(len(images), -1)
 
 
-def build(folder: Path, rare: bool, copies: bool, seed: int) -> tuple[Task, np.ndarray]:
+def build(folder: Path, name: str, rare: bool, copies: bool, seed: int) -> tuple[Task, np.ndarray]:
     """A task whose first 500 rows are labelled, and its target."""
-    images, digits = datasets.load_scaled(folder, "mnist")
+    images, digits = datasets.load_scaled(folder, name)
     images, rng = images.astype(np.float32), np.random.default_rng(seed)
-    order, test = rng.permutation(_TRAINING_ROWS), np.arange(_TRAINING_ROWS, len(digits))
+    training = _TRAINING_ROWS[name]
+    order, test = rng.permutation(training), np.arange(training, len(digits))
     if rare:
         few, common = order[digits[order] == _RARE], order[digits[order] != _RARE]
         target, few = images[few[:_TARGET]], few[_TARGET : _TARGET + _RARE_LABELED + _RARE_POOL]
@@ -40,7 +43,8 @@ def build(folder: Path, rare: bool, copies: bool, seed: int) -> tuple[Task, np.n
         pool, test = images[rows], test[digits[test] == _RARE]
         test_images = images[test]
     else:
-        rows, target = order[: _LABELED + _PLAIN + _SHIFTED], _shift(images[order[-_TARGET:]])
+        rows = order[:-_TARGET][: _LABELED + _PLAIN + _SHIFTED]
+        target = _shift(images[order[-_TARGET:]])
         pool, test_images = images[rows], _shift(images[test])
         pool[-_SHIFTED:] = _shift(pool[-_SHIFTED:])
     if copies:
@@ -95,7 +99,8 @@ def report(folder: Path, seeds: int) -> None:
     def rows() -> Iterator[list[str]]:
         for rare, copies in itertools.product((False, True), repeat=2):
             name = ("a rare digit" if rare else "shifted digits") + ", with near-copies" * copies
-            yield row(name, partial(build, folder, rare, copies), seeds)
+            yield row(name, partial(build, folder, "mnist", rare, copies), seeds)
+        yield row("shifted digits of usps", partial(build, folder, "usps", False, False), seeds)
         for name in "clinc", "debian":
             whole = tasks.load(folder, name)
             yield row(
