@@ -198,6 +198,7 @@ def test_masked_arrays_as_masks():
         (pd.DataFrame({"wait": DATES - DATES[0]}), "timedelta64"),
         (pl.DataFrame({"x": X[:, 0], "name": ["7"] * 40}), "Column 'name'.*text.*docs/label.md"),
         (pd.DataFrame({"x": X[:, 0], "{name}": pd.Categorical(NAMES)}), "Column '{name}'"),
+        (pl.Series([[1.0, 2.0]] * 39 + [[1.0]]), r"row 39 has \(1,\)"),
         (pl.DataFrame({"x": [[1.0, 2.0]] * 39 + [[1.0]]}), r"row 39 has \(1,\)"),
         (scipy.sparse.coo_array(([1.0], ([0], [2**32 + 1])), shape=(40, 2**33)), "32-bit"),
     ],
@@ -333,3 +334,9 @@ def test_rows_refuses_the_features_in_another_order(frame):
     assert len(copies.rows(frame(named))) == copies.keep.sum()
     with pytest.raises(SelectionError, match="in another order"):
         copies.rows(frame({name: column[::-1] for name, column in named.items()}))
+
+
+def test_a_target_is_matched_by_the_names_of_its_columns():
+    frame = pd.DataFrame(X, columns=[*"abcdef"])
+    picked = jaxsel.facility_location(frame, 3, target=frame.iloc[5:8, ::-1])
+    assert sorted(picked.indices.tolist()) == [5, 6, 7]

@@ -157,6 +157,16 @@ def test_another_readers_order_of_the_shards_is_refused(folder, copies):
         jaxsel.deduplicate(whole.embedding, THRESHOLD).rows(dd.read_parquet(folder))
 
 
+@pytest.mark.parametrize("selector", [jaxsel.select, jaxsel.k_center, jaxsel.uniform])
+def test_a_selection_knows_its_reading_too(folder, selector):
+    frame, whole = dd.read_parquet(folder), pd.read_parquet(folder)
+    picked = selector(frame.embedding, 12, key=jax.random.key(0))
+    assert (picked.rows(frame).compute().id - 2**60).tolist() == picked.indices.tolist()
+    for call in picked.rows, picked.take:
+        with pytest.raises(SelectionError, match=OTHER_ORDER):
+            call(whole.embedding)
+
+
 def test_from_pandas_sorts_and_so_the_unsorted_frame_is_refused():
     table = pd.DataFrame(COLUMNS, index=RNG.permutation(SIZE))
     with dask.config.set({"dataframe.convert-string": False}):
