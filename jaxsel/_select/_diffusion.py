@@ -70,7 +70,9 @@ def landmarks_of(
     scales = _scales(distances, radii[rows], shares)
     gram = jnp.exp(-distances / scales[:, None] / scales)
     vectors, singular = eigenpairs(standardized(Stored(gram), shares)[0])
-    vectors, singular = used[:, None] * vectors[:, : C.COMPONENTS], singular[: C.COMPONENTS]
+    vectors, singular = vectors[:, : C.COMPONENTS], singular[: C.COMPONENTS]
+    # Rounding may lift the constant vector above the null ones, and it would then swamp the rest.
+    vectors = used[:, None] * (vectors - shares @ vectors)
     directions = jnp.where(singular > _NULL * singular[0], vectors / safe_divisor(singular), 0)
     floored = safe_divisor(singular + C.WHITENING_FLOOR * singular[0])
     whitening = singular / floored**C.WHITENING_POWER
