@@ -47,7 +47,9 @@ def describe(features: jax.Array) -> jax.Array:
 
 def similarity(params: Params, pairs: jax.Array) -> kernels.Gram:
     hidden = jax.nn.relu(pairs @ params["inner"] + params["bias"])
-    return kernels.Gram(pairs[..., 0] + hidden @ params["outer"] / 4)
+    matrix = pairs[..., 0] + hidden @ params["outer"] / 4
+    # A constant changes no pick, so training lets it drift. `Gram` refuses a negative diagonal.
+    return kernels.Gram(matrix - matrix.min())
 
 
 def accuracy(pairs: jax.Array, picks: jax.Array) -> jax.Array:
@@ -146,6 +148,8 @@ def scores(features: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, flo
         "learned": learned_picks(params, plain[1]),
         "learned, also from whitened": learned_picks(trained(both[0], key), both[1]),
     }
+    if any((x == len(LABELS)).any() for x in picks.values()):
+        raise SystemExit("A selection failed, and left its slots empty.")
     return {name: 100 * float(jax.vmap(accuracy)(plain[1], x).mean()) for name, x in picks.items()}
 
 
