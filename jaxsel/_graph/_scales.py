@@ -13,6 +13,8 @@ from .._neighbors import Neighbors
 
 CROWD = 0.01  # of the typical distance, under which rows are near-copies
 _WILD = 10  # times the typical distance, beyond which a row has no neighbour
+_REMOTE = 5  # times the typical distance and a cluster's own, beyond which that is far off
+_FEWEST_IN_A_CLUSTER = 5
 _QUANTILE = 0.85
 
 
@@ -34,3 +36,10 @@ def is_wild(local: Neighbors, rows: jax.Array) -> jax.Array:
     """Which of a mask of rows are far from all others, as a wrong unit or a sentinel makes them."""
     nearest = local.distances[:, :2].max(axis=1)  # a row is the first on its own list
     return rows & (nearest > _WILD**2 * typical_square(local.farthest(), rows))
+
+
+def is_remote(local: Neighbors, rows: jax.Array) -> jax.Array:
+    """Which of a mask of rows are in a cluster of 5 to 29 that is far from all other rows."""
+    within = local.distances[:, :_FEWEST_IN_A_CLUSTER].max(axis=1)
+    scales = jnp.maximum(within, typical_square(local.farthest(), rows))
+    return rows & (local.farthest() > _REMOTE**2 * scales)

@@ -6,6 +6,9 @@ CLUSTER_WORTH = 2.0
 FARTHEST = 2.0
 # What a wild row counts for. In full, a few such rows would pass for a cluster worth a pick.
 WILD_WEIGHT = 0.1
+# On the exact path, so many rows of a small, far cluster weigh as much as a pick's share of the
+# pool. All such rows together are raised to this share of it at most.
+REMOTE_ROWS, REMOTE_SHARE = 10, 0.25
 
 # Few enough that a small class keeps its neighbours to itself.
 NEIGHBORS = 10

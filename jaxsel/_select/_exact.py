@@ -11,17 +11,18 @@ from .._core.compilation import top_along_rows
 from .._core.inputs import Importance
 from .._core.numerics import in_blocks, safe_divisor
 from .._core.operators import Stored, reserve_square, squared_distances
-from .._graph import CROWD, NARROWEST, PICKS_IN_REACH, WIDTH, is_wild, typical_square
+from .._graph import CROWD, NARROWEST, PICKS_IN_REACH, WIDTH, is_remote, is_wild, typical_square
 from .._neighbors import Neighbors
 from .._optim import Coverage, GreedyInfo, check_gains
 from ..extend import Operator, Picks, Pool, greedy, selector
 from ._balance import balance
-from ._constants import CLUSTER_WORTH, FARTHEST, WILD_WEIGHT
+from ._constants import CLUSTER_WORTH, FARTHEST, REMOTE_ROWS, REMOTE_SHARE, WILD_WEIGHT
 from ._diffusion import landmarks_of, principal_components, soft_clusters
 from ._prototypes import Votes, improve, in_order, replacements
 
 _WORST = FARTHEST + 2 * CLUSTER_WORTH  # the loss of a row that has no pick
 _TINY = 1e-36  # of the largest squared distance; its inverse is still a float32
+_CLEARLY_DISTINCT = 1e3  # times a crowd's squared radius; the cube of more could overflow
 _DIGITS = 16  # of a reach: the 8 bits of a float32's exponent, and 8 more
 
 
@@ -40,7 +41,7 @@ def select_exactly(kernel: Operator, pool: Pool, k: int, *, importance: jax.Arra
     # In a pool of 30 rows, the last neighbour of each is the wildest, so the reach is nearer.
     typical = typical_square(jnp.minimum(local.farthest(), reach), active)
     crowd = jnp.maximum(CROWD**2 * typical, _TINY)
-    weights *= jnp.where(is_wild(local, active), WILD_WEIGHT, 1)
+    weights *= jnp.where(is_wild(local, active), WILD_WEIGHT, 1) * _for_remote_rows(local, pool)
     landmarks = landmarks_of(_look_up, distances, local, active)
     components = principal_components(_look_up, distances, landmarks)
     clusters = soft_clusters(components, landmarks, pool, local, active)
@@ -48,7 +49,8 @@ def select_exactly(kernel: Operator, pool: Pool, k: int, *, importance: jax.Arra
     far = jnp.minimum(distances * (1 / jnp.maximum(reach, crowd)), FARTHEST)
     # Entry (j, i) is minus row i's loss if j is its pick. The loss fades between near-copies, which
     # the graph would merge, so that one pick serves a crowd.
-    agreement = -(far + CLUSTER_WORTH * apart) * (distances / (distances + crowd)) ** 2
+    distinct = jnp.minimum(distances * (1 / crowd), _CLEARLY_DISTINCT) ** 3
+    agreement = -(far + CLUSTER_WORTH * apart) * (distinct / (1 + distinct))
 
     def votes(items: jax.Array) -> Votes:
         return Votes(-distances[items], agreement[items])
@@ -61,6 +63,16 @@ def select_exactly(kernel: Operator, pool: Pool, k: int, *, importance: jax.Arra
     first = ~pool.labeled.any() & (indices[0] < kernel.size)
     gains = gains.at[0].add(jnp.where(first, _WORST * weights.sum(), 0))
     return Picks(indices, GreedyInfo(gains), check_gains(gains), informative=gains != 0)
+
+
+def _for_remote_rows(local: Neighbors, pool: Pool) -> jax.Array:
+    """A factor for each row's weight, by which a small, far cluster is worth a pick.
+
+    With few picks, splitting a large cluster at its own scale would otherwise always gain more.
+    """
+    remote, mass = is_remote(local, pool.active), pool.active * pool.mass(local.distances.dtype)
+    rows = jnp.maximum(REMOTE_ROWS * (pool.k + pool.labeled.sum()), remote @ mass / REMOTE_SHARE)
+    return jnp.where(remote, jnp.maximum(mass.sum() / rows, 1), 1)
 
 
 def _look_up(distances: jax.Array, rows: jax.Array, others: jax.Array) -> jax.Array:

@@ -10,7 +10,8 @@ and picks follow the weight, however tight or wide a region is. z is a soft clus
 
 Near-copies count as one row, and a wild row counts a tenth (_graph/_scales.py). Greedy coverage
 gives a start, swaps improve it, and _balance.py corrects picks that are too typical. _exact.py does
-that on all pairs of rows, and _on_graph.py on the pairs within reach.
+that on all pairs of rows, where it also favours small, far clusters, and _on_graph.py on the pairs
+within reach.
 """
 
 from typing import Any
