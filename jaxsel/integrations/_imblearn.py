@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import is_dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from imblearn.under_sampling.base import BaseUnderSampler
 from sklearn.utils import check_random_state
 
+from .._core.inputs import as_matrix, has_vectors, rows_of
 from .._core.records import Mark, map_marked
 from ._calls import indices_from
 
@@ -51,13 +52,21 @@ class SelectorSampler(BaseUnderSampler):
         self.keywords = keywords
         self.random_state = random_state
 
+    def fit(self, X: Any, y: Any, **params: Any) -> Self:
+        """Check the input, and work out how many rows each class keeps."""
+        return super().fit(as_matrix(X, "X") if has_vectors(X) else X, y, **params)
+
     def fit_resample(self, X: Any, y: Any, **params: Any) -> tuple[Any, Any]:
-        """The rows kept, and their labels. A DataFrame keeps its index and its exact values."""
-        kept, labels = super().fit_resample(X, y, **params)
-        if hasattr(X, "iloc"):
-            kept = X.iloc[self.sample_indices_]
-            if hasattr(labels, "iloc"):
-                labels.index = kept.index
+        """The rows kept, and their labels.
+
+        A DataFrame keeps its index and its exact values, and a column of vectors stays one.
+        """
+        vectors = has_vectors(X)
+        kept, labels = super().fit_resample(as_matrix(X, "X") if vectors else X, y, **params)
+        if vectors or hasattr(X, "iloc"):
+            kept = rows_of(X, self.sample_indices_)
+        if hasattr(kept, "iloc") and hasattr(labels, "iloc"):
+            labels.index = kept.index
         return kept, labels
 
     def _fit_resample(self, X: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:

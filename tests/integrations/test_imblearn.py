@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import scipy.sparse
 from imblearn.pipeline import make_pipeline
 from imblearn.utils.estimator_checks import parametrize_with_checks
@@ -51,6 +52,15 @@ def test_a_frame_keeps_its_index_and_its_ids(rng):
     kept, labels = sampler.fit_resample(frame, pd.Series(Y, frame.index))
     pd.testing.assert_frame_equal(kept, frame.iloc[sampler.sample_indices_])
     pd.testing.assert_series_equal(labels, pd.Series(Y, frame.index).loc[kept.index])
+
+
+def test_a_column_of_vectors_gives_the_rows_of_its_table(rng):
+    sampler = SelectorSampler(jaxsel.uniform, random_state=0)
+    expected, column = sampler.fit_resample(X, Y)[0], pd.Series(list(X), rng.permutation(600))
+    for data in column, column.to_frame("embedding"), pl.Series(X):
+        kept, labels = sampler.fit(data, Y).fit_resample(data, Y)
+        assert (type(kept), labels.mean()) == (type(data), 0.5)
+        np.testing.assert_array_equal(np.stack(getattr(kept, "embedding", kept)), expected)
 
 
 def test_keywords_with_an_entry_for_each_row_are_cut_by_class(rng):
