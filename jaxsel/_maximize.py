@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._constraints import Constraints
-from ._core.inputs import Count, Features, Parameters, Switch, as_array, bound_on_labeled, is_sparse
+from ._core.inputs import (
+    Count,
+    Features,
+    Parameters,
+    Switch,
+    as_array,
+    bound_on_labeled,
+    is_sparse,
+    keeps_origin,
+)
 from ._core.operators import Kernel, as_kernel
 from ._core.records import Mark, map_marked
 from ._core.results import Selection
@@ -21,6 +30,7 @@ from .extend import Objective, Operator, Picks, Pool, Real, greedy, selector
 from .kernels import Gaussian, Linear
 
 
+@keeps_origin
 def maximize(
     objective: Objective,
     data: Kernel | Features | None,

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
 from .._calls import truncation
-from .._core.inputs import Count, Features, Switch
+from .._core.inputs import Count, Features, Switch, keeps_origin
 from .._core.numerics import safe_divisor
 from .._core.operators import Kernel, reserve_square, squared_distances
 from .._core.results import Selection
@@ -43,6 +43,7 @@ class AlnrInfo:
     locality: jax.Array
 
 
+@keeps_origin
 def alnr(
     data: Kernel | Features,
     k: int,

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._calls import truncation
 from .._core.compilation import reserve
-from .._core.inputs import Count, Features, Switch
+from .._core.inputs import Count, Features, Switch, keeps_origin
 from .._core.numerics import in_blocks, safe_divisor
 from .._core.operators import Kernel
 from .._core.results import Selection
@@ -45,6 +45,7 @@ class ArssInfo:
     power: jax.Array
 
 
+@keeps_origin
 def arss(
     data: Kernel | Features,
     k: int,

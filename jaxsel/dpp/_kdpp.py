@@ -6,7 +6,7 @@ import jax
 from numpy.typing import ArrayLike
 
 from .._calls import Paths, choose
-from .._core.inputs import Features, Switch
+from .._core.inputs import Features, Switch, keeps_origin
 from .._core.operators import Kernel, by_mass
 from .._core.results import Selection
 from ..extend import Operator, Picks, Pool, selector
@@ -16,6 +16,7 @@ from ._sample import draw
 from ._spectrum import read_kernel, spectrum_of
 
 
+@keeps_origin
 def kdpp(
     data: Kernel | Features,
     k: int,

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from .._calls import Paths, choose
 from .._constraints import Constraints
 from .._core.compilation import reserve
-from .._core.inputs import Count, Features, as_array, as_count, bound_on_labeled
+from .._core.inputs import Count, Features, as_array, as_count, bound_on_labeled, keeps_origin
 from .._core.numerics import safe_divisor
 from .._core.operators import Kernel, Scaled, as_kernel
 from .._core.results import Selection
@@ -28,6 +28,7 @@ _EXACT_ENTRIES = 2**28
 _WIDEST_SPAN = 40.0  # of the logarithms of squared qualities, that gains can hold as they are
 
 
+@keeps_origin
 def dpp_map(
     data: Kernel | Features,
     k: int,

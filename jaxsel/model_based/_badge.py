@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._core.inputs import Probabilities
+from .._core.inputs import Probabilities, keeps_origin
 from .._core.numerics import uniforms_at
 from .._core.operators import DenseProducts, Product
 from .._core.results import Selection
@@ -14,6 +14,7 @@ from ..extend import Operator, Picks, Pool, selector
 from ..kernels import Linear, feature_kernel
 
 
+@keeps_origin
 def badge(
     data: Any,
     k: int,

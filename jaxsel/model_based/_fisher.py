@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._core.inputs import Probabilities
+from .._core.inputs import Probabilities, keeps_origin
 from .._core.numerics import safe_divisor
 from .._core.operators import Scaled, reserve_square
 from .._core.results import Selection
@@ -40,6 +40,7 @@ class FisherInfo:
     ridge: jax.Array
 
 
+@keeps_origin
 def fisher(
     data: Any,
     k: int,

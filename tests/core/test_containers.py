@@ -340,3 +340,12 @@ def test_a_target_is_matched_by_the_names_of_its_columns():
     frame = pd.DataFrame(X, columns=[*"abcdef"])
     picked = jaxsel.facility_location(frame, 3, target=frame.iloc[5:8, ::-1])
     assert sorted(picked.indices.tolist()) == [5, 6, 7]
+
+
+@pytest.mark.parametrize("name", ["alnr", "arss", "badge", "dpp_map", "fisher", "kdpp"])
+def test_selectors_that_build_their_own_kernel_know_the_order_too(name):
+    frame, odds = pd.DataFrame(X), np.full((40, 2), 0.5)
+    keywords = {"probabilities": odds} if name in ("badge", "fisher") else {}
+    picked = getattr(jaxsel, name)(frame, 3, key=jax.random.key(0), **keywords)
+    with pytest.raises(SelectionError, match="in another order"):
+        picked.rows(frame[::-1])
