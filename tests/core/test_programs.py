@@ -18,6 +18,7 @@ from jaxsel import dpp, evaluate, kernels
 from jaxsel._core.compilation import (
     _maps,
     _programs,
+    _xla,
     coarse_slots,
     compiled,
     padded_size,
@@ -209,3 +210,10 @@ def test_a_second_process_with_more_rows_compiles_nothing(tmp_path):
     first = programs_after(197)
     assert first
     assert programs_after(203) == first
+
+
+def test_a_compile_option_that_xla_has_dropped_is_left_out(monkeypatch):
+    options = {"xla_option_that_is_gone": True, "xla_cpu_enable_fast_math": False}
+    monkeypatch.setitem(_xla._OPTIONS, "medium", options)
+    assert _xla.quick_options(POINTS, work="medium") == {"xla_cpu_enable_fast_math": False}
+    assert compiled(quick=True)(lambda x: x + 1)(np.float32(1)) == 2

@@ -1,5 +1,6 @@
 """Workarounds for XLA. Unless it says otherwise, each is needed by JAX 0.10 to 0.12."""
 
+import functools
 import os
 from typing import Any, Literal, TypeVar
 
@@ -41,7 +42,19 @@ def quick_options(*arguments: Any, work: Work | None = None) -> dict[str, Any] |
         work = "heavy"
     if work is None or jax.default_backend() != "cpu" or is_traced(leaves) or is_staged():
         return None
-    return {name: value for name, value in _OPTIONS[work].items() if name not in _SET_BY_CALLER}
+    options = _OPTIONS[work].items()
+    return {name: x for name, x in options if name not in _SET_BY_CALLER and _is_option(name)}
+
+
+@functools.cache
+def _is_option(name: str) -> bool:
+    """Whether this XLA has a compile option. They are no stable interface, and some have gone."""
+    value = next(options[name] for options in _OPTIONS.values() if name in options)
+    try:
+        jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def longest_axis(leaves: list[Any]) -> int:
@@ -49,7 +62,10 @@ def longest_axis(leaves: list[Any]) -> int:
 
 
 def opaque(tree: T) -> T:
-    """The same arrays, hidden from XLA's rewrites. One barrier for all crashes it when sharded."""
+    """The same arrays, behind a barrier across which XLA may not rearrange arithmetic.
+
+    Each array has its own barrier, since one for all crashes XLA when they are sharded.
+    """
     return jax.tree.map(jax.lax.optimization_barrier, tree)
 
 
