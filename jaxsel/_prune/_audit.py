@@ -1,110 +1,97 @@
-"""Judging each label by the other rows: by a kernel model, and by the vote of its neighbours."""
+"""Judging each row's class by held-out scores.
+
+1. Fit the model of `_mistakes.py` to a sample. It turns a row's scores into the chances q of its
+   true class, and gives the probability w that its label y is a mistake.
+2. With r the best other class, the label's lead is (q_y − q_r) / max(q_y, q_r), from −1 to 1.
+3. Its margin is that lead, times 0.4 + 0.6 w if it is negative. A label is suspect if its margin is
+   below −0.7, which needs both a poor lead and w > ½.
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled, stage
-from .._core.numerics import safe_divisor
+from .._constraints import as_mask
+from .._core.compilation import compiled, stage, top_along_rows
 from .._neighbors import repeat
-from ..extend import Pool
-from ._blocks import RowList
+from ._blocks import BLOCK, RowList
 from ._examples import SAMPLE, Examples
-from ._ridge import leverage_map, moments_of, own_and_rival, weights_of
+from ._held_out import Predictor
+from ._mistakes import Mistakes, fit_mistakes
+from ._ridge import gaps_of
 
-_VOTERS = 10
-_VOTE_SHARE = 1 / 3  # of a score. The model has the rest.
-_SUSPECT = -0.7  # the margin below which a label is suspect
-_HARD_SHARE = 0.03  # about this share of right labels lose to another class, but are not suspect
-_MOST_LEVERAGE = 0.99  # against rounding; the ridge keeps it lower
-_ROWS_PER_SLICE = 2**16
+SUSPECT = -0.7  # the margin below which a label is suspect
+UNLIKELY = -0.4  # the lowest margin of a label that is surely no mistake
+_RIVALS = 3  # other classes whose chances are kept for each row
+_SAMPLE_ENTRIES = 2**22  # rows times classes, in step 1
+_ROWS_PER_SLICE = 2**16  # judged between two updates of the progress bar
 
 
 class Verdicts(NamedTuple):
     """What the other rows say of each row's label. All is zero for a row that is not active."""
 
+    margins: jax.Array
+    leads: jax.Array
+    suggested: jax.Array  # the class with the highest score
     gaps: jax.Array  # the label's score, less that of the best other class
-    margins: jax.Array  # the gap, over the larger of the two
-    rivals: jax.Array  # that other class
-
-
-class Audit(NamedTuple):
-    """Which labels to believe."""
-
-    verdicts: Verdicts
-    suspect: jax.Array
-    trusted: jax.Array
-    leniency: jax.Array  # from 0 to 1: how far a label that narrowly loses is believed
+    doubts: jax.Array  # √(1 − Σ q²), the standard deviation of the one-hot true class
+    rivals: jax.Array  # the likeliest other classes, shape (n, 3)
+    rival_chances: jax.Array  # their q
 
 
 class _Progress(NamedTuple):
     verdicts: Verdicts
-    left: jax.Array
+    left: jax.Array  # how many rows are still to be judged
 
 
-def audit(points: jax.Array, examples: Examples, pool: Pool, neighbors: jax.Array) -> Audit:
-    weights, leverages, start = _fit(points, examples)
-    arguments = points, examples, neighbors, weights, leverages
-    done = repeat(_judge, lambda state: state.left, start, *arguments, title="Labels")
-    return _conclude(done.verdicts, examples, pool)
+def audit(points: jax.Array, examples: Examples, predictor: Predictor) -> Verdicts:
+    """Judge every active row."""
+    model, start = _fit(points, examples, predictor)
+    arguments = points, examples, predictor, model
+    return repeat(_judge, lambda state: state.left, start, *arguments, title="Labels").verdicts
 
 
 @stage()
-def _fit(points: jax.Array, examples: Examples) -> tuple[jax.Array, jax.Array, _Progress]:
-    basis, sample = examples.basis, examples.shuffled.first(SAMPLE)
-    moments = moments_of(points, examples, basis, sample)
-    to_leverage, zeros = leverage_map(moments, basis), jnp.zeros(len(points), points.dtype)
-
-    def leverages(rows: jax.Array) -> jax.Array:
-        mapped = basis.similarities(examples.frame(points[rows])) @ to_leverage
-        return jnp.minimum(jnp.sum(mapped**2, axis=1), _MOST_LEVERAGE)
-
-    start = _Progress(Verdicts(zeros, zeros, zeros.astype(jnp.int32)), examples.shuffled.stop)
-    return weights_of(moments, basis), sample.fill(leverages, zeros), start
+def _fit(points: jax.Array, examples: Examples, predictor: Predictor) -> tuple[Mistakes, _Progress]:
+    """Step 1, in which a record that is stored many times counts once."""
+    size, groups, codes = len(points), examples.groups, examples.codes
+    active = as_mask(examples.shuffled.block(0, size), size)
+    counted = active & (groups.independent | (groups.leaders == jnp.arange(size)))
+    length = min(BLOCK, size)
+    blocks = -(-min(size, SAMPLE, _SAMPLE_ENTRIES // examples.classes + 1) // length)
+    rows = examples.shuffled.within(counted).block(0, blocks * length)
+    scores = jax.lax.map(lambda x: predictor(points, examples, x), rows.reshape(blocks, length))
+    counts = jnp.zeros(examples.classes, jnp.int32).at[codes].add(counted)
+    model = fit_mistakes(scores.reshape(len(rows), -1), codes[rows], rows < size, counts)
+    shapes = jax.eval_shape(_verdicts, rows, points, examples, predictor, model)
+    blank = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), shapes)
+    return model, _Progress(blank, examples.shuffled.stop)
 
 
 @compiled(quick=True)
 def _judge(
-    state: _Progress,
-    points: jax.Array,
-    examples: Examples,
-    neighbors: jax.Array,
-    weights: jax.Array,
-    leverages: jax.Array,
+    state: _Progress, points: jax.Array, examples: Examples, predictor: Predictor, model: Mistakes
 ) -> _Progress:
-    codes = examples.labels.codes
-
-    def verdicts(rows: jax.Array) -> Verdicts:
-        fitted = examples.basis.similarities(examples.frame(points[rows])) @ weights
-        # The prediction of the model fitted without the row itself, in closed form.
-        leverage = leverages[rows, None]
-        held_out = (fitted - leverage * examples.one_hot(codes[rows])) / (1 - leverage)
-        voters = neighbors[rows, : _VOTERS + 1]
-        counted = (voters != rows[:, None]) & (voters < len(points))
-        votes = counted.astype(points.dtype) / safe_divisor(jnp.cumsum(counted, axis=1))
-        votes *= _VOTE_SHARE / safe_divisor(votes.sum(axis=1, keepdims=True))
-        places = jnp.arange(len(rows))[:, None], codes[voters]
-        scores = ((1 - _VOTE_SHARE) * held_out).at[places].add(votes)
-        own, other, rivals = own_and_rival(scores, codes[rows])
-        return Verdicts(own - other, (own - other) / safe_divisor(jnp.maximum(own, other)), rivals)
-
     left = jnp.maximum(state.left - _ROWS_PER_SLICE, 0)
     listed = RowList(examples.shuffled.order, start=left, stop=state.left)
-    return _Progress(listed.fill(verdicts, state.verdicts), left)
+    found = listed.fill(lambda x: _verdicts(x, points, examples, predictor, model), state.verdicts)
+    return _Progress(found, left)
 
 
-@stage()
-def _conclude(verdicts: Verdicts, examples: Examples, pool: Pool) -> Audit:
-    margins, codes = verdicts.margins, examples.labels.codes
-    # If no row of a small class is recognised, it may just have too few to be learnt.
-    counts = jnp.zeros(examples.labels.classes, jnp.int32)
-    small = counts.at[codes].add(pool.active) <= _VOTERS
-    excused = small & (counts.at[codes].add(margins > 0) == 0)
-    suspect = (margins < _SUSPECT) & ~excused[codes]
-    # Where few labels lose narrowly, they are the hard cases. Where many do, the classes overlap,
-    # and such labels would only mislead a model.
-    narrow = jnp.sum((margins < 0) & (margins >= _SUSPECT))
-    leniency = jnp.minimum(_HARD_SHARE * pool.active.sum() / safe_divisor(narrow), 1)
-    trusted = pool.active & (margins >= leniency * _SUSPECT)
-    return Audit(verdicts, suspect, trusted, leniency.astype(margins.dtype))
+def _verdicts(
+    rows: jax.Array, points: jax.Array, examples: Examples, predictor: Predictor, model: Mistakes
+) -> Verdicts:
+    """Steps 2 and 3, for a block of rows."""
+    codes, scores = examples.codes[rows], predictor(points, examples, rows)
+    chances, is_own = model.chances(scores), examples.one_hot(codes)
+    own = jnp.sum(is_own * chances, axis=1)
+    rival_chances, rivals = top_along_rows(chances - is_own * (chances + 1), _RIVALS)
+    leads = (own - rival_chances[:, 0]) / jnp.maximum(own, rival_chances[:, 0])
+    margins = leads * jnp.where(
+        leads < 0, -UNLIKELY + (1 + UNLIKELY) * model.wrong(chances, codes), 1
+    )
+    suggested = jnp.where(leads < 0, rivals[:, 0], codes)
+    doubts = jnp.sqrt(jnp.maximum(1 - jnp.sum(chances**2, axis=1), 0))
+    gaps = gaps_of(scores, codes)
+    return Verdicts(margins, leads, suggested, gaps, doubts, rivals, rival_chances)

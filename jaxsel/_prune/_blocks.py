@@ -1,4 +1,4 @@
-"""Passes over some rows, a block at a time, so that nothing wide is held for every row."""
+"""Passes over a list of rows, a block at a time, so that nothing wide is held for every row."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -6,13 +6,15 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
+from .._neighbors import members_of
+
 T = TypeVar("T")
 
-BLOCK = 1024
+BLOCK = 1024  # rows
 
 
 class RowList(NamedTuple):
-    """The entries of `order` from `start` to `stop`. It has room for every row of the pool."""
+    """The rows `order[start:stop]`. `order` has shape (n,), so the list's length may be traced."""
 
     order: jax.Array
     stop: Any
@@ -20,13 +22,19 @@ class RowList(NamedTuple):
 
     @classmethod
     def of(cls, mask: jax.Array) -> "RowList":
-        return cls(jnp.flatnonzero(mask, size=len(mask)), mask.sum())
+        """The rows of a mask, in their own order."""
+        return cls(members_of(mask), mask.sum(dtype=jnp.int32))
+
+    def within(self, mask: jax.Array) -> "RowList":
+        """The rows of a mask, in the order of this list, which must hold them all."""
+        return RowList(self.order[members_of(mask[self.order])], mask.sum(dtype=jnp.int32))
 
     def first(self, count: Any) -> "RowList":
+        """The list cut to at most `count` rows."""
         return self._replace(stop=jnp.minimum(self.stop, self.start + count))
 
     def block(self, number: Any, length: int) -> jax.Array:
-        """Row numbers. Past the end of the list they are the size of the pool."""
+        """The rows of one block, shape (length,). Past the end of the list they are n."""
         places = self.start + number * length + jnp.arange(length)
         return jnp.where(places < self.stop, self.order[places], len(self.order))
 
@@ -37,7 +45,7 @@ class RowList(NamedTuple):
         return jax.lax.fori_loop(0, blocks, lambda i, x: step(x, self.block(i, length)), state)
 
     def total(self, terms: Callable[[jax.Array, jax.Array], T]) -> T:
-        """The sum of `terms(rows, real)`, where `real` is a column that marks the listed rows."""
+        """The sum of `terms(rows, real)`, where `real`, shape (block, 1), marks the listed rows."""
 
         def of_block(rows: jax.Array) -> T:
             return terms(rows, (rows < len(self.order))[:, None])

@@ -1,4 +1,4 @@
-"""The rows as the models see them: standardised, and as Nyström features of a Gaussian kernel."""
+"""A labelled pool as all the steps of `prune` see it: its targets, its copies and its features."""
 
 from typing import NamedTuple
 
@@ -6,112 +6,101 @@ import jax
 import jax.numpy as jnp
 
 from .._core.compilation import stage
-from .._core.numerics import safe_divisor, uniforms_at
-from .._core.operators import Radial, squared_distances
-from .._neighbors import points_of
+from .._core.numerics import uniforms_at
+from .._neighbors import order_by
 from ..extend import Operator, Pool
 from ._blocks import RowList
+from ._features import LANDMARKS, Basis, Frame, features_of
 from ._labels import Labels
 
-LANDMARKS = 1024
 SAMPLE = 2**15  # rows that stand for a larger pool, in fitting and in judging a model
-_RATE = 0.75  # of the kernel exp(−rate ‖x − y‖²), for rows of mean square 1
-_MOST_RATE = 100  # beyond this, rounding in the distances could outweigh the jitter
-_JITTER = 1e-3
-_WILD = 10  # a row this many median distances from the median does not set the scale
-_LONGEST = 5  # a standardised row is cut to this length
+_MATES = 30  # the most rows of its own group that vote on a row's label
+# A cluster has 3 rows and a quarter of its class, or 30 rows and a hundredth of the pool.
+_FEWEST, _CLASS_SHARE, _POOL_SHARE = 3, 0.25, 0.01
 
 
-class Frame(NamedTuple):
-    """The principal axes of the rows, at a mean square length of 1."""
+class Groups(NamedTuple):
+    """Groups of equal or nearly equal rows, each of which has one leader. All have shape (n,).
 
-    center: jax.Array
-    scale: jax.Array
-    axes: jax.Array
-    variances: jax.Array
+    A group is taken for one record that was stored many times, whose rows may not vouch for each
+    other. There are two exceptions, in which they were evidently labelled one by one. A group's
+    labels may differ. Or it may be a cluster: a large part of its class or of the pool, such as one
+    face's photographs, or a common row of a table.
+    """
 
-    def __call__(self, points: jax.Array) -> jax.Array:
-        points = points - self.center
-        lengths = jnp.linalg.norm(points, axis=1, keepdims=True)
-        return points / jnp.maximum(self.scale, lengths / _LONGEST) @ self.axes
+    leaders: jax.Array  # each row's
+    independent: jax.Array  # the rows of both exceptions
+    is_cluster: jax.Array  # those of the second
+    order: jax.Array  # the rows by group, and at random within each
+    places: jax.Array  # each row's position in `order`
+    starts: jax.Array  # where each row's group starts in `order`
+    sizes: jax.Array  # of each row's group
 
-
-class Basis(NamedTuple):
-    """Nyström features, k(x, landmarks) @ whitening. The first j need only j landmarks."""
-
-    landmarks: jax.Array
-    rate: jax.Array
-    whitening: jax.Array
-
-    def first(self, count: int) -> "Basis":
-        return Basis(self.landmarks[:count], self.rate, self.whitening[:count, :count])
-
-    def similarities(self, inputs: jax.Array) -> jax.Array:
-        return _similarities(inputs, self.landmarks, self.rate)
+    def mates(self, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Other rows of each row's group, shape (rows, 30), and the mask of those that may vote."""
+        steps, starts, sizes = jnp.arange(1, _MATES + 1), self.starts[rows], self.sizes[rows]
+        offsets = ((self.places[rows] - starts)[:, None] + steps) % sizes[:, None].clip(1)
+        votes = self.independent[rows, None] & (steps < sizes[:, None])
+        return self.order[starts[:, None] + offsets], votes
 
 
 class Examples(NamedTuple):
-    """A pool with its labels. The points are kept apart from this, so that none is copied."""
+    """A pool with its labels. The points are kept apart from this, so that none is copied.
 
-    labels: Labels
-    shuffled: RowList  # the active rows
+    A row's target is the vector that has `values[row]` at `codes[row]`, and 0 elsewhere. For
+    classes that is the one-hot label. Real-valued labels have a single column.
+    """
+
+    codes: jax.Array
+    values: jax.Array
+    known: jax.Array  # a mask of the columns that some active row has, shape (classes,)
+    groups: Groups
+    shuffled: RowList  # the active rows, in a random order
+    distinct: RowList  # the leaders of the groups, in that order
     frame: Frame
     basis: Basis
 
+    @property
+    def classes(self) -> int:
+        """The width of a target, which may include spare columns."""
+        return len(self.known)
+
     def one_hot(self, codes: jax.Array) -> jax.Array:
-        return jax.nn.one_hot(codes, self.labels.classes, dtype=self.frame.scale.dtype)
+        return jax.nn.one_hot(codes, self.classes, dtype=self.values.dtype)
+
+    def targets(self, rows: jax.Array) -> jax.Array:
+        """The targets of some rows, shape (rows, classes)."""
+        return self.values[rows, None] * self.one_hot(self.codes[rows])
 
 
 @stage()
 def examples_of(
-    kernel: Operator, points: jax.Array, pool: Pool, labels: Labels, key: jax.Array
+    kernel: Operator, pool: Pool, labels: Labels, leaders: jax.Array, key: jax.Array
 ) -> Examples:
-    draws = jnp.where(pool.active, uniforms_at(key, jnp.cumsum(pool.active)), 2)
-    shuffled = RowList(jnp.argsort(draws).astype(jnp.int32), pool.active.sum(dtype=jnp.int32))
-    rows = shuffled.block(0, min(LANDMARKS, len(points)))
-    used = rows < len(points)
-    frame = _frame(points[rows], used)
-    landmarks, rate = frame(points[rows]), _rate(kernel, pool).astype(points.dtype)
-    gram = _similarities(landmarks, landmarks, rate) * (used & used[:, None])
-    return Examples(
-        labels, shuffled, frame, Basis(landmarks, rate, inverse_root(gram, _JITTER) * used)
-    )
+    """Shuffle the pool, and take its first distinct rows as the landmarks."""
+    active, size = pool.active, kernel.size
+    if labels.values is None:
+        codes, values = labels.codes, jnp.ones(size, kernel.dtype)
+    else:
+        codes, values = jnp.zeros_like(labels.codes), labels.values
+    draws = jnp.where(active, uniforms_at(key, jnp.cumsum(active)), 2)
+    shuffled = RowList(jnp.argsort(draws).astype(jnp.int32), active.sum(dtype=jnp.int32))
+    distinct = shuffled.within(active & (leaders == jnp.arange(size)))
+    counts = jnp.zeros(labels.classes, jnp.int32).at[codes].add(active)
+    groups = _groups(leaders, labels.codes, counts[codes], shuffled)
+    frame, basis = features_of(kernel, pool.valid, distinct.block(0, min(LANDMARKS, size)))
+    return Examples(codes, values, counts > 0, groups, shuffled, distinct, frame, basis)
 
 
-def inverse_root(gram: jax.Array, ridge: float) -> jax.Array:
-    """The upper triangular R with R Rᵀ = (gram + ridge I)⁻¹."""
-    identity = jnp.eye(len(gram), dtype=gram.dtype)
-    lower = jnp.linalg.cholesky(gram + ridge * identity)
-    return jax.scipy.linalg.solve_triangular(lower, identity, lower=True).T
-
-
-def _similarities(inputs: jax.Array, others: jax.Array, rate: jax.Array) -> jax.Array:
-    squares = jnp.sum(inputs**2, axis=1)[:, None] + jnp.sum(others**2, axis=1)
-    return jnp.exp(-rate * squared_distances(squares, inputs @ others.T))
-
-
-def _rate(kernel: Operator, pool: Pool) -> jax.Array:
-    """A Gaussian kernel's own bandwidth counts as a multiple of its default."""
-    if not (isinstance(kernel, Radial) and kernel.may_be_narrow):
-        return jnp.array(_RATE)
-    points, rate = points_of(kernel)
-    variance = jnp.var(points, axis=0, where=pool.valid[:, None]).sum()
-    return jnp.minimum(2 * _RATE * variance * rate, _MOST_RATE)
-
-
-def _frame(points: jax.Array, used: jax.Array) -> Frame:
-    def median(columns: jax.Array) -> jax.Array:
-        middle = jnp.sort(jnp.where(used[:, None], columns, jnp.inf), axis=0)[used.sum() // 2]
-        return jnp.where(used.any(), middle, 0)
-
-    origin = median(points)
-    points = points - origin
-    lengths = jnp.linalg.norm(points, axis=1, keepdims=True)
-    typical = median(lengths)
-    tame = used[:, None] & ((lengths <= _WILD * typical) | (typical == 0))
-    shares = tame.astype(points.dtype) / safe_divisor(tame.sum())
-    mean = jnp.sum(shares * points, axis=0)
-    weighted = jnp.sqrt(shares) * (points - mean)
-    scale = safe_divisor(jnp.linalg.norm(weighted))
-    variances, axes = jnp.linalg.eigh((weighted / scale).T @ (weighted / scale))
-    return Frame(origin + mean, scale, axes, jnp.maximum(variances, 0))
+def _groups(
+    leaders: jax.Array, codes: jax.Array, class_sizes: jax.Array, shuffled: RowList
+) -> Groups:
+    size, rows = len(leaders), jnp.arange(len(leaders), dtype=jnp.int32)
+    order = shuffled.order[order_by(leaders[shuffled.order], size)]
+    sizes = jnp.zeros_like(rows).at[leaders].add(1)
+    disagree = jnp.zeros(size, bool).at[leaders].max(codes != codes[leaders])
+    is_cluster = sizes >= jnp.maximum(_FEWEST, _CLASS_SHARE * class_sizes)
+    is_cluster |= sizes >= jnp.maximum(_MATES, _POOL_SHARE * shuffled.stop)
+    kinds = (disagree | is_cluster)[leaders], is_cluster[leaders]
+    places, starts = jnp.zeros_like(rows).at[order].set(rows), jnp.cumsum(sizes) - sizes
+    return Groups(leaders, *kinds, order, places, starts[leaders], sizes[leaders])

@@ -1,36 +1,58 @@
-"""The `labels` argument."""
+"""The arguments that say what each row is: `labels`, and a model's `probabilities`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._core.compilation import coarse_slots, stage
-from .._core.inputs import Keyword, Rows, as_array, as_classes, check_classes
+from .._core.inputs import (
+    Keyword,
+    Probabilities,
+    Rows,
+    as_array,
+    as_classes,
+    as_real,
+    check_classes,
+)
 from .._core.records import per_row, record, static
 from .._core.status import Diagnosis, SelectionError, Status, require
-from .._core.tracing import is_traced
+from .._core.tracing import is_traced, namespace
 
 _TRACED_CLASSES = 1024  # the room made for traced labels, if the caller does not count them
 _FEW_CLASSES = 32  # so few are accepted however small the pool is
-_INSTEAD = "Bin real-valued targets into classes, or prune without labels, with select."
+_PLACEHOLDERS = -1, -100  # what scikit-learn and PyTorch write for a row that has no label
+_INSTEAD = "For real-valued targets, pass regression=True."
 
 
 @record
 class Labels:
-    """Each row's class as a number, or −1 if it has none, and a static bound on those numbers."""
+    """Each row's label.
+
+    Attributes:
+        codes: The label's position in `numpy.unique(labels)`, or −1 if the row has none.
+        values: Real-valued labels less a common offset, or None for classes.
+        count: How many distinct labels there are.
+        placeholder: −1 or −100 if the first class looks like a mark for "no label", and else 0.
+        classes: A static bound on `count`, which is the width of an array of class scores.
+    """
 
     codes: jax.Array = per_row()
+    values: jax.Array | None = per_row()
+    count: Any
+    placeholder: Any
     classes: int = static()
 
 
-def as_labels(labels: Any, classes: int | None) -> Labels:
-    if labels is None:
-        raise SelectionError("prune needs labels=, with a class for each row. Or use select.")
+def as_class_labels(labels: Any, classes: int | None) -> Labels:
+    """Read classes of any type. Their width is rounded up, so that similar calls share programs."""
     if classes is None and is_traced(labels):
         array = as_array(labels)
-        return Labels(_numbered(array), min(array.size, _TRACED_CLASSES))
+        codes, count, placeholder = _traced_classes(array)
+        width = min(coarse_slots(array.size), _TRACED_CLASSES)
+        return Labels(codes, None, count, placeholder, width)
     codes, names = as_classes(labels, classes)
     if fractions := [name for name in names if isinstance(name, float) and name % 1]:
         raise SelectionError(
@@ -42,28 +64,95 @@ def as_labels(labels: Any, classes: int | None) -> Labels:
             f"labels has {len(names)} classes in {len(codes)} rows, so few rows share one, as "
             f"with ids or targets. {_INSTEAD}"
         )
-    # Spare classes, so that similar numbers of them share a program.
-    return Labels(codes, coarse_slots(len(names)))
+    mark = _placeholder(np.array(names[:3])) if names[0] in _PLACEHOLDERS else 0
+    return Labels(codes, None, np.int32(len(names)), np.int32(mark), coarse_slots(len(names)))
+
+
+def _placeholder(first: Any) -> Any:
+    """From the first three classes: the lowest, if it stands for "no label", and otherwise 0.
+
+    It does if it is a usual mark and the only negative class, unless the classes are just ±1.
+    """
+    if len(first) < 2:
+        return 0
+    is_mark = sum(first[0] == mark for mark in _PLACEHOLDERS) > 0
+    is_sign = (first[0] == -1) & (first[-1] == 1) & (first[1] == 1)
+    return namespace(first).where(is_mark & (first[1] >= 0) & ~is_sign, first[0], 0)
 
 
 @stage()
-def _numbered(labels: jax.Array) -> jax.Array:
-    codes = jnp.unique(labels, return_inverse=True, size=labels.size)[1]
-    return jnp.where(labels % 1 == 0, codes, -1).astype(jnp.int32)
+def _traced_classes(labels: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    names, codes = jnp.unique(labels, return_inverse=True, size=labels.size)
+    count = codes.max() + 1
+    first = names[jnp.minimum(jnp.arange(3), count - 1)].astype(jnp.float32)
+    codes = jnp.where(labels % 1 == 0, codes, -1).astype(jnp.int32)
+    return codes, (codes.max() + 1).astype(jnp.int32), _placeholder(first).astype(jnp.int32)
+
+
+def as_real_labels(labels: Any) -> Labels:
+    """Read real-valued targets, as one "class" whose rows each have a value."""
+    values = as_real(labels, "labels")
+    if values.ndim != 1 or values.size == 0:
+        raise SelectionError(
+            f"labels must be 1-D, with one number for each row, but has shape {values.shape}."
+        )
+    if is_traced(values):
+        codes = jnp.unique(values, return_inverse=True, size=values.size)[1]
+    else:
+        names, codes = np.unique(values := np.asarray(values), return_inverse=True)
+        finite = names[np.isfinite(names)]
+        # Large values such as timestamps would lose their differences in float32.
+        values = values - (finite[len(finite) // 2] if len(finite) else 0)
+    return Labels(codes.astype(np.int32), values, np.int32(1), np.int32(0), 1)
 
 
 @dataclass(frozen=True)
-class Classes(Keyword):
-    """The result of `as_labels`, with a class for every valid row."""
+class Labelled(Keyword):
+    """The keyword for `Labels`. Every valid row needs a label."""
 
-    def convert(self, value: Any, name: str, size: int) -> Labels:
+    def convert(self, value: Labels, name: str, size: int) -> Labels:
         if value.codes.shape != (size,):
             raise SelectionError(f"{name} must have shape ({size},), not {value.codes.shape}.")
         return value
 
-    def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
-        return value, check_classes(value.codes >= 0, rows.valid) | require(
-            (~rows.valid | (value.codes < value.classes)).all(),
+    def admit(self, value: Labels, name: str, rows: Rows) -> tuple[Labels, Diagnosis]:
+        if value.values is None:
+            return value, _check_classes(value, rows.valid)
+        xp = namespace(value.values, rows.valid)
+        with np.errstate(over="ignore"):
+            values = xp.where(rows.valid, value.values, 0).astype(rows.dtype)
+        faulty = ~xp.isfinite(values)
+        return replace(value, values=xp.where(faulty, 0, values)), require(
+            ~faulty.any(),
             Status.INVALID_ARGUMENT,
-            f"Traced {name} of over {_TRACED_CLASSES} classes need their number, as classes=.",
+            "The label of row {0} is missing or infinite. Repair it, or leave it out with valid=.",
+            faulty.argmax(),
         )
+
+
+def _check_classes(labels: Labels, valid: Any) -> Diagnosis:
+    in_first_class = valid & (labels.codes == 0)
+    return (
+        check_classes(labels.codes >= 0, valid)
+        | require(
+            ~in_first_class.any() | (labels.placeholder == 0),
+            Status.INVALID_ARGUMENT,
+            "Row {1} has the label {0}, which usually marks a row that has none. Leave such rows "
+            "out with valid=labels != {0}. If {0} is a class, add a constant to all the labels.",
+            labels.placeholder,
+            in_first_class.argmax(),
+        )
+        | require(
+            (~valid | (labels.codes < labels.classes)).all(),
+            Status.INVALID_ARGUMENT,
+            f"Traced labels of over {_TRACED_CLASSES} classes need their number, as classes=.",
+        )
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionalProbabilities(Probabilities):
+    """The keyword for a model's class probabilities, shape (n, classes), which may be None."""
+
+    def read(self, value: Any, name: str, size: int = 0) -> Any:
+        return None if value is None else super().read(value, name, size)

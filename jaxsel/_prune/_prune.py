@@ -1,40 +1,68 @@
-"""The rows of a training set that a model has to learn from, and the labels to check."""
+"""Pruning a training set: the rows that a model has to learn from, and the labels to check.
 
-from dataclasses import replace
+The method is our own. Each step names the file that has its formulas and its sources.
+
+1. Group the rows that are copies of each other, so that they cannot vouch for each other's labels
+   (`_examples.py`).
+2. Predict each label from the other rows (`_held_out.py`), and set aside as suspect those that are
+   less likely than the overlap of the classes explains (`_audit.py`, `_mistakes.py`).
+3. Grow the first picks by what models fitted to them have yet to learn (`_growth.py`). That is all
+   of them if the classes lie far apart, and a few hundred if they overlap.
+4. Draw the rest as a balanced sample, which keeps the law of the labels given the features, so that
+   a model's scores stay calibrated (`_classes.py`, `_balance.py`).
+5. See that each rare class has its share, and apply the constraints (`_order.py`).
+
+Real-valued labels skip step 3, and `_values.py` has their part of steps 2 and 4.
+"""
+
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from .._calls import Selector, staged
 from .._constraints import Constraints
-from .._core.compilation import reserve
+from .._core.compilation import reserve, stage
+from .._core.inputs import Importance, as_switch
+from .._core.records import with_fields
 from .._core.results import Selection
-from .._neighbors import bind_points, nearest, points_of
+from .._core.status import SelectionError, healthy
+from .._graph import merge_copies
+from .._neighbors import bind_points, points_of, seed_of
 from ..extend import Operator, Picks, Pool, per_row, record
 from ..kernels import Gaussian
-from ._audit import audit
+from ._audit import Verdicts, audit
+from ._balance import balanced_sample
 from ._blocks import BLOCK
+from ._classes import design_for_classes
 from ._examples import examples_of
 from ._growth import grow
-from ._labels import Classes, Labels, as_labels
-from ._votes import NEIGHBORS
+from ._held_out import Predictor, given, held_out
+from ._labels import Labelled, Labels, OptionalProbabilities, as_class_labels, as_real_labels
+from ._order import final_picks
+from ._values import ValueVerdicts, clipped, judge_values
 
 _ARRAYS_BY_CLASS = 8  # that are held at once, each with a block's rows
+_COPY = 1 / 3  # of the distance to the 30th neighbour, within which a row is an augmented copy
 
 
 @record
 class PruneInfo:
-    """What the other rows say of each row's label.
+    """What the other rows say of each row's label. All is 0 for padding and for empty rows.
 
     Attributes:
-        suspect: bool, shape (n,). The labels that the other rows contradict.
-        margins: Shape (n,). The score of a row's label less that of the best other class, over the
-            larger of the two. It is near 1 for a sure label, and near −1 for one with no support.
-            It is 0 for padding and for empty rows. `numpy.argsort` puts the worst first.
+        suspect: bool, shape (n,). The labels that are likelier wrong than right, which are those
+            with a margin below −0.7.
+        margins: Shape (n,). Near 1 for a sure label, 0 for a tie with another class, down to −0.4
+            for a label that is unlikely but which overlap explains, and near −1 for a mistake.
+            `numpy.argsort` puts the worst first. For real values they fall as the error grows.
+        suggested: int32, shape (n,). Each row's likeliest class, as a position in
+            `numpy.unique(labels)`. For real values, that of the value nearest to the prediction.
     """
 
     suspect: jax.Array = per_row()
     margins: jax.Array = per_row()
+    suggested: jax.Array = per_row()
 
 
 def prune(
@@ -46,26 +74,35 @@ def prune(
     valid: Any = None,
     labels: Any,
     classes: int | None = None,
+    probabilities: Any = None,
+    importance: Any = None,
+    regression: bool = False,
     constraints: Any = None,
 ) -> Selection[PruneInfo]:
-    """Keep the k rows of a labelled training set that teach a classifier most, with no tuning.
+    """Keep the k rows of a labelled training set that teach a model most, with no tuning.
 
-    Each label is first judged by the other rows. Picks are then added in rounds, by what three
-    models fitted to the earlier picks have yet to learn: a vote of the nearest picks, kernel ridge
-    regression and logistic regression. Every class gets a pick if k allows, and suspect rows come
-    last. Time and memory are linear in n.
+    Each label is first judged by the other rows, and suspect rows come last. Where classes overlap,
+    the picks hold unlikely labels as often as the pool does, so a model needs no sample weights to
+    give calibrated scores. Every class gets a pick if k allows, and a rare one keeps its share or
+    more. Time and memory are linear in n.
 
     Args:
         data: Features, which get `kernels.Gaussian(features)`; or a kernel other than a `Graph`.
             Columns should be on comparable scales, so standardise a table first.
         k: How many rows to keep.
-        key: Optional. It seeds the samples that are drawn from a pool of over 512 rows, or of over
-            32 for each pick.
+        key: Optional. It seeds the samples that are drawn.
         labeled: Rows that are kept already, as a mask or as indices. The picks add to them.
         valid: A mask whose False rows are padding. They need no label.
-        labels: Each row's class, shape (n,): whole numbers or strings.
+        labels: Each row's class, shape (n,): whole numbers or strings. Real numbers with
+            `regression`.
         classes: The number of classes, for labels from 0 to `classes` − 1. Without it, traced
             labels take as long as 1,024 classes would, and may have no more.
+        probabilities: Held-out predictions of your own model, to judge the labels in place of ours.
+            Shape (n, classes), with a column for each of `numpy.unique(labels)`.
+        importance: How much each row matters, shape (n,). It acts as class weights or sample
+        weights
+            would in training. Rows with 0 come after all others but the suspect ones.
+        regression: Whether `labels` are real-valued targets.
         constraints: A `constraints.Quota` or `Budget`, or a list of them.
 
     >>> import jaxsel
@@ -75,23 +112,81 @@ def prune(
     >>> sorted(kept.rows(labels)), kept.info.suspect.nonzero()[0].tolist()
     (['high', 'low'], [2])
     """
-    options = {"key": key, "valid": valid, "labels": as_labels(labels, classes)}
-    kept = _PRUNE(data, k, labeled=labeled, constraints=constraints, **options)
+    if labels is None:
+        raise SelectionError("prune needs labels=, with one for each row. Or use select.")
+    if not as_switch(regression, "regression"):
+        labels = as_class_labels(labels, classes)
+    elif classes is None and probabilities is None:
+        labels = as_real_labels(labels)
+    else:
+        raise SelectionError("classes and probabilities are for classes, not for regression=True.")
+    options = {"key": key, "valid": valid, "labels": labels, "probabilities": probabilities}
+    kept = _PRUNE(
+        data, k, labeled=labeled, importance=importance, constraints=constraints, **options
+    )
     # With nothing to pick, a selector does not run. The labels are to be judged all the same.
-    return kept if k else replace(kept, info=_PRUNE(data, 1, **options).info)
+    return kept if k else with_fields(kept, info=_PRUNE(data, 1, **options).info)
 
 
-@staged(bind_points, labels=Classes(), constraints=Constraints())
-def _prune(kernel: Operator, pool: Pool, k: int, *, key: Any = None, labels: Labels) -> Picks:
+@staged(
+    bind_points,
+    labels=Labelled(),
+    probabilities=OptionalProbabilities(),
+    importance=Importance(),
+    constraints=Constraints(),
+)
+def _prune(
+    kernel: Operator,
+    pool: Pool,
+    slots: int,
+    *,
+    key: jax.Array | None = None,
+    labels: Labels,
+    probabilities: jax.Array | None,
+    importance: jax.Array | None,
+) -> Picks:
     shape = min(BLOCK, kernel.size), labels.classes
     reserve(_ARRAYS_BY_CLASS, shape, kernel.dtype, "prune", "Merge classes, or prune by parts.")
-    active = pool.active
-    points = points_of(kernel)[0]
-    examples = examples_of(kernel, points, pool, labels, jax.random.key(0) if key is None else key)
-    neighbors = nearest(points, points, NEIGHBORS, active, active).indices
-    judged = audit(points, examples, pool, neighbors)
-    picks = grow(points, examples, pool, judged, neighbors, k)
-    return Picks(picks, PruneInfo(judged.suspect, judged.verdicts.margins))
+    key, points, check = jax.random.key(0) if key is None else key, points_of(kernel)[0], healthy()
+    importance, seed, grown = _defaults(points, importance, key)
+    merged = merge_copies(points, pool, importance, _COPY)
+    neighbors, leaders, weights = merged.local.indices, merged.leaders, merged.weights
+    del merged
+
+    predictor: Predictor
+    verdicts: Verdicts | ValueVerdicts
+    if labels.values is None:
+        examples = examples_of(kernel, pool, labels, leaders, key)
+        if probabilities is None:
+            predictor = held_out(points, examples, neighbors)
+        else:
+            predictor, check = given(probabilities, examples, labels.count)
+        verdicts = audit(points, examples, predictor)
+        grown = grow(points, examples, pool, verdicts, neighbors, weights)
+        design = design_for_classes(examples, pool, verdicts, importance)
+    else:
+        labels, distances = clipped(labels, pool)
+        examples = examples_of(kernel, pool, labels, leaders, key)
+        predictor = held_out(points, examples, neighbors)
+        verdicts, design = judge_values(
+            points, examples, pool, predictor, labels.codes, distances, neighbors, importance
+        )
+
+    sample = balanced_sample(points, examples, pool, design, grown, seed)
+    picks, suspect = final_picks(
+        examples, pool, grown, *sample, verdicts.margins, importance, slots
+    )
+    return Picks(picks, PruneInfo(suspect, verdicts.margins, verdicts.suggested), check)
+
+
+@stage(work="light")
+def _defaults(
+    points: jax.Array, importance: jax.Array | None, key: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The importance with a peak of 1, the seed of the sample, and an empty list of picks."""
+    size = len(points)
+    scaled = jnp.ones(size, points.dtype) if importance is None else importance / importance.max()
+    return scaled, seed_of(key), jnp.full(size, size, jnp.int32)
 
 
 _PRUNE = Selector(_prune, Gaussian)

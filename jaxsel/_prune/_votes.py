@@ -1,4 +1,8 @@
-"""A classifier in which nearby picks vote, and how far one more row would improve it."""
+"""A classifier in which nearby picks vote, and how far one more row would improve it.
+
+A pick that is a row's r-th nearest neighbour votes for its own label with the weight r⁻³. The row
+is classified rightly to the extent of the share of the votes that go to its class.
+"""
 
 from typing import NamedTuple
 
@@ -7,19 +11,20 @@ import jax.numpy as jnp
 
 from ._blocks import RowList
 
-NEIGHBORS = 32
-_DECAY = 3  # the vote of the r-th nearest row is r to minus this power
+_DECAY = 3
+_OWN_RANK = 1.5  # where a row's vote for itself ranks. At 1, a pick would mostly serve itself.
 _DOUBT = 15.0**-_DECAY  # a vote for no class, so that a distant pick serves a row only in part
 
 
 class Voting(NamedTuple):
     """A graph of nearest neighbours, with the class that each row should be given."""
 
-    served: RowList
-    neighbors: jax.Array  # (n, NEIGHBORS), the row itself or a copy first; n where there is none
-    codes: jax.Array
-    targets: jax.Array
-    own_rank: jax.Array  # from 1 to 2: where a row's vote for itself ranks
+    served: RowList  # the rows to be classified
+    neighbors: (
+        jax.Array
+    )  # nearest first, and so starting with the row itself; n where there is none
+    codes: jax.Array  # the label that each row votes for
+    targets: jax.Array  # the class that it should be given
 
     def gains(self, weights: jax.Array, chosen: jax.Array, bids: jax.Array) -> jax.Array:
         """What each row would add to the weighted number of rows that are classified rightly.
@@ -28,7 +33,7 @@ class Voting(NamedTuple):
         positive bid, and is worth to the others only what they would add to that one.
         """
         size = len(chosen)
-        ranks = jnp.arange(1, NEIGHBORS + 1, dtype=weights.dtype).at[0].set(self.own_rank)
+        ranks = jnp.arange(1, self.neighbors.shape[1] + 1, dtype=weights.dtype).at[0].set(_OWN_RANK)
 
         def add(gains: jax.Array, rows: jax.Array) -> jax.Array:
             near = self.neighbors[rows]

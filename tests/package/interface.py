@@ -45,7 +45,7 @@ def describe(path, thing):
         yield from members(path, thing)
     else:
         yield f"{path}{signature(thing)}"
-        returned = inspect.signature(thing).return_annotation
+        returned = inspect.signature(thing, eval_str=True).return_annotation
         if typing.get_origin(returned) is jaxsel.Selection:
             yield from members(f"{path}().info", *typing.get_args(returned))
 
