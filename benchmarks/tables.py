@@ -20,3 +20,8 @@ def short(value: float, sign: str = "") -> str:
 def with_error(values: np.ndarray, sign: str = "") -> str:
     """The mean over splits, and its standard error."""
     return f"{short(values.mean(), sign)} ± {short(scipy.stats.sem(values))}"
+
+
+def listed(values: Iterable[float], digits: int = 1) -> str:
+    """Numbers for one cell, such as "1.5 / −0.2"."""
+    return " / ".join(f"{value:z.{digits}f}".replace("-", "−") for value in values)

@@ -54,9 +54,14 @@ def checkpoints(task: Task, rows: np.ndarray, steps: int, stops: int = 10) -> li
     return [[(np.asarray(w)[i], np.asarray(b)[i]) for w, b in stacked] for i in range(stops)]
 
 
+def network_accuracy(task: Task, rows: np.ndarray, steps: int) -> float:
+    """In percent, after training on batches that are drawn from `rows`."""
+    guesses = np.argmax(logits(checkpoints(task, rows, steps)[-1], task.test), axis=1)
+    return 100 * float(np.mean(guesses == task.truth))
+
+
 def accuracies(task: Task, rows: np.ndarray, steps: int = STEPS) -> np.ndarray:
     """Of each model, in percent."""
     nearest = task.labels[rows][pairwise_distances_argmin(task.test, task.pool[rows])]
-    network = np.argmax(logits(checkpoints(task, rows, steps)[-1], task.test), axis=1)
-    found = [task.accuracy(rows), np.mean(nearest == task.truth), np.mean(network == task.truth)]
-    return 100 * np.array(found)
+    found = 100 * task.accuracy(rows), 100 * np.mean(nearest == task.truth)
+    return np.array([*found, network_accuracy(task, rows, steps)])
