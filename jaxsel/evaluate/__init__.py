@@ -1,5 +1,9 @@
 """Experiments: selectors compared over random splits and a grid of hyperparameters.
 
+A *split* divides the rows into a *pool*, from which a selector chooses, and a test set. A model is
+fitted to the chosen rows and scored on the test set. A *budget* is a number of rows to choose. A
+*cell* is one run of a selector: one split, with one value of each hyperparameter.
+
 >>> import jaxsel
 >>> from jaxsel import evaluate
 >>> from sklearn.datasets import load_iris

@@ -13,13 +13,26 @@ from ._task import has_fractions
 
 
 class Models(NamedTuple):
-    scored: dict[Any, Any]  # by name; one that was given alone has the name None
+    """An experiment's models, checked.
+
+    Attributes:
+        scored: The models whose test scores are reported, by name. One that was given alone, and
+            not in a dict, has the name None.
+        guide: The model that predicts for the selectors in active learning, if one was given.
+        regression: Whether the targets are real values, rather than classes.
+    """
+
+    scored: dict[Any, Any]
     guide: Compiled | None
     regression: bool
 
 
 def as_flat_rows(features: Any, *models: Any) -> tuple[Any, tuple[int, ...]]:
-    """If there is a `Model` among these, the features as a table, and the shape of a row before."""
+    """The features as a table of shape (n, d), and the shape that one row had before.
+
+    Only the caller's own `Model` takes rows of any shape, such as images. If none of `models` is
+    one, or is a dict that holds one, the features are returned as they are, with the shape ().
+    """
     given = [x for model in models for x in _by_name(model).values()]
     if isinstance(features, Kernel) or not any(isinstance(model, Model) for model in given):
         return features, ()
@@ -30,7 +43,13 @@ def as_flat_rows(features: Any, *models: Any) -> tuple[Any, tuple[int, ...]]:
 def as_models(
     model: Any, guide: Any, targets: Any, labels: int, row_shape: tuple[int, ...]
 ) -> Models:
-    """The models and the guide, of one kind. They will be fitted to about `labels` rows."""
+    """The arguments `model` and `guide`, checked to be all classifiers or all regressors.
+
+    If every model is a `Model` that leaves `regression` unset, the task is regression if the
+    targets have fractions, or if the first model predicts one real number a row. To see that, it is
+    traced on `labels` rows of shape `row_shape`, about as many as it will be fitted to. With no
+    model, the nearest neighbour is scored.
+    """
     if not isinstance(guide, Compiled | None):
         raise SelectionError(
             "guide runs inside the compiled loop, so it must be an evaluate.Model, KernelRidge or "
@@ -61,11 +80,12 @@ def as_models(
 
 
 def _by_name(model: Any) -> dict[Any, Any]:
+    """A dict of models as it is, a single model under the name None, and None as no models."""
     return dict(model) if isinstance(model, Mapping) else {} if model is None else {None: model}
 
 
 def _is_regression(model: Any) -> bool | None:
-    """None for a `Model` that does not say."""
+    """Whether a model predicts real values, or None for a `Model` that does not say."""
     if isinstance(model, Compiled):
         return model.regression
     if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "score")):

@@ -22,32 +22,48 @@ from ._failures import Failures, usable
 
 @dataclass(frozen=True)
 class BoundSelector:
-    """A selector, with the pool and the keywords of one cell."""
+    """A selector, with the arguments for one cell: one split, and one value of each hyperparameter.
+
+    Attributes:
+        selector: A function `selector(data, k, *, key, **keywords)`.
+        data: The rows to choose from, which are the split's pool or an embedding of it.
+        keywords: The cell's values of those hyperparameters that the selector takes.
+        failures: None for a selector that is traced by JAX. One that cannot be traced is called
+            with NumPy arrays, and the errors that it raises are collected here.
+    """
 
     selector: Callable[..., Any]
     data: Any = None
     keywords: dict[str, Any] = field(default_factory=dict)
-    # Outside `jit`, it is called with NumPy arrays, and its errors are collected here.
     failures: Failures | None = None
 
     @property
     def plain(self) -> bool:
+        """Whether the selector is called outside `jit`, with NumPy arrays."""
         return self.failures is not None
 
     @property
     def is_built_in(self) -> bool:
+        """Whether the selector is one of jaxsel's, or a `functools.partial` of one."""
         module = getattr(getattr(self.selector, "func", self.selector), "__module__", None)
         return str(module).startswith("jaxsel.")
 
     def takes(self, axis: str) -> bool:
-        """Whether an axis of the grid concerns this selector."""
+        """Whether the hyperparameter of this name concerns the selector.
+
+        `bandwidth` and `seed` concern every selector, since they can change its data and its key.
+        """
         parameters = parameters_of(self.selector)
         open_ended = any(x.kind == x.VAR_KEYWORD for x in parameters.values())
         return axis in ("bandwidth", "seed", *parameters) or open_ended
 
     @property
     def wants(self) -> dict[str, str]:
-        """Its parameters for the guide's predictions, each with what it is to be given."""
+        """Which of a model's predictions the selector needs, by the name of its parameter.
+
+        Each value is "probabilities", for one model's predictions for the pool, or "committee", for
+        those of several models along a first axis. A parameter that is bound already is left out.
+        """
         offers = {"probabilities": "probabilities", "committee": "committee"}
         if getattr(self.selector, "func", self.selector) is query_by_committee:
             offers = {"probabilities": "committee"}
@@ -56,7 +72,12 @@ class BoundSelector:
     def pick(
         self, k: int, key: jax.Array, taken: jax.Array, **keywords: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """k indices outside the mask `taken`, and a status. After a failure they are empty."""
+        """Call the selector, and check its picks. Returns k indices into the pool, and a `Status`.
+
+        `taken` masks the rows that are labelled already. Picks that repeat, are out of range or are
+        among those rows give INVALID_ARGUMENT. After any failure every index is the pool's size,
+        which marks an empty slot.
+        """
         size, data = len(taken), self.data
         keywords = {
             **self.keywords,
@@ -88,7 +109,11 @@ class BoundSelector:
 
 
 def _call_traced(select: Callable[[jax.Array], Any], key: jax.Array) -> Any:
-    """A caller's selector, inside a trace. Picks made outside JAX would serve all cells."""
+    """`select(key)` for a selector of the caller's, inside a JAX trace.
+
+    Raises `Untraceable` if the selector fails on tracers, or if its result is no tracer. Such picks
+    were made outside JAX, and would be compiled in as one constant for every split and setting.
+    """
     try:
         picked = select(key)
     except (SelectionError, NameError):

@@ -1,4 +1,13 @@
-"""A function over a grid of cells: compiled once, and run a block of cells at a time.
+"""Running a function at every point of a grid, with one compiled program.
+
+The function takes one argument for each axis of the grid, and a *cell* is one combination of their
+values. A *block* is a box of cells: a range of positions along each axis.
+
+1. Choose a shape for the blocks, from a guess at the memory that one cell needs.
+2. Compile the function for one block. If XLA reports that it needs more memory than is allowed,
+   shrink the blocks and compile again.
+3. Run the blocks, one on each device at a time. A short block is filled up with repeats, whose
+   results are dropped.
 
 Each axis of a block has its own `vmap`, so work that does not depend on an axis is done once for
 all the cells along it.
@@ -29,10 +38,12 @@ _BATCHED_LAPACK = re.compile(r"custom_call @lapack_.* : \(tensor<(\d+x){3}")
 
 
 class Untraceable(Exception):
-    """The function has to run a cell at a time."""
+    """The function cannot be compiled, so its cells must be run from Python, one at a time."""
 
 
 class Axis(NamedTuple):
+    """One axis of the grid: how many values it has, and how to get each."""
+
     size: int
     value: Callable[[int], Any]  # the cell's argument at a position: any pytree of arrays
 
@@ -45,10 +56,20 @@ def run_in_blocks(
     mesh: Mesh | None,
     pure: bool,
 ) -> Iterator[tuple[Block, Any]]:
-    """Each block, and its cells' results. `guess` is a cell's bytes, and `budget` a device's.
+    """Evaluate `cell` over the grid, and yield each block with the results of its cells.
 
-    The function is traced and compiled before this returns. Unless it is known to be `pure`, it is
-    refused if it gives another program each time, as when it draws from NumPy's generator.
+    The function is traced and compiled before this returns. The blocks run as they are asked for.
+    Each leaf of a block's results is a NumPy array, with a leading axis for each axis of the grid.
+
+    Args:
+        cell: A function of one value from each axis.
+        axes: The grid.
+        guess: The bytes that one cell is expected to need.
+        budget: The bytes that a block may take on its device.
+        mesh: The devices to run on, or None for the first local one.
+        pure: Whether `cell` is known to give the same program each time that it is traced. If not,
+            it is traced twice, and `Untraceable` is raised if the programs differ, as when it draws
+            from NumPy's generator.
     """
     devices = np.array([jax.local_devices()[0]]) if mesh is None else mesh.devices.ravel()
     mesh = Mesh(devices, "blocks")
@@ -72,7 +93,11 @@ def run_in_blocks(
 
 
 def _block_shape(sizes: list[int], most: int) -> tuple[int, ...]:
-    """At most that many cells: whole axes from the last one back, then even parts of one."""
+    """The shape of a block of at most `most` cells, in a grid of shape `sizes`.
+
+    From the last axis back, it takes whole axes while they fit, then one of several near-equal
+    parts of the next axis, and a single position of each axis before that.
+    """
     shape: list[int] = []
     for size in reversed(sizes):
         parts = -(-size // max(most, 1))
@@ -82,13 +107,16 @@ def _block_shape(sizes: list[int], most: int) -> tuple[int, ...]:
 
 
 def _cut(size: int, width: int) -> list[range]:
+    """`range(size)` in consecutive pieces of length `width`. The last may be shorter."""
     return [range(size)[first : first + width] for first in range(0, size, width)]
 
 
 def _compile(
     cell: Callable[..., Any], axes: Sequence[Axis], shape: tuple[int, ...], mesh: Mesh, pure: bool
 ) -> Any:
-    # Passed as bare leaves, since vmap has rules of its own for sparse matrices.
+    """The compiled program that runs one block of this shape on each device, given `_arguments`."""
+    # Each axis's value is passed as a list of its leaves, and rebuilt inside, since `vmap` has
+    # rules of its own for sparse matrices.
     structures = [jax.tree.structure(axis.value(0)) for axis in axes]
 
     def function(*leaves: list[jax.Array]) -> Any:
@@ -118,7 +146,7 @@ def _compile(
         raise Untraceable
     lowered = remembered(traced, mesh).lower()
     # CPU devices share one pool of threads, on which batched LAPACK calls can wait for each other
-    # for ever.
+    # for ever. So a program that has such a call loops over its cells, in place of `vmap`.
     if mesh.size > 1 and _BATCHED_LAPACK.search(lowered.as_text()):
         lowered = remembered(trace(in_turn=True), mesh).lower()
     return lowered.compile()
@@ -127,7 +155,10 @@ def _compile(
 def _along(
     function: Callable[..., Any], place: int, count: int, in_turn: bool
 ) -> Callable[..., Any]:
-    """Map over one of `count` arguments, all values at once or one after another."""
+    """`function`, mapped over the first axis of argument number `place` of its `count` arguments.
+
+    With `in_turn` the map is a loop, `lax.map`, and otherwise `vmap`.
+    """
     if not in_turn:
         return jax.vmap(function, [0 if i == place else None for i in range(count)])
 
@@ -141,7 +172,12 @@ def _along(
 def _arguments(
     axes: Sequence[Axis], shape: tuple[int, ...], blocks: Sequence[Block], mesh: Mesh
 ) -> list[list[jax.Array]]:
-    """A block for each device. Repeats fill up what is short."""
+    """The compiled program's arguments, for at most one block on each device.
+
+    For each axis of the grid, it gives the leaves of that axis's values, each stacked to the shape
+    (devices, the block's length on the axis, ...). A short block repeats its last value, and spare
+    devices repeat the last block.
+    """
     blocks = [*blocks, *[blocks[-1]] * (mesh.size - len(blocks))]
     sharding = NamedSharding(mesh, Spec("blocks"))
 
@@ -161,6 +197,7 @@ def _arguments(
 def _run(
     program: Any, axes: Sequence[Axis], shape: tuple[int, ...], blocks: list[Block], mesh: Mesh
 ) -> Iterator[tuple[Block, Any]]:
+    """Run the blocks, one on each device at a time, and yield each with its results on the host."""
     # Every CPU device calls LAPACK at once. With all its threads each, they would fight for cores.
     blas = ThreadpoolController().select(user_api="blas")
     threads = min((library["num_threads"] for library in blas.info()), default=1)

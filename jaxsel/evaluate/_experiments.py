@@ -42,7 +42,11 @@ def one_shot(
     progress: bool | None = None,
     on_chunk: Callable[[Results], Any] | None = None,
 ) -> Results:
-    """Choose rows from each pool without labels, fit a model to them, and score it on the rest.
+    """Choose rows without seeing their labels, fit a model to them, and score it on test rows.
+
+    This is repeated for each *split* of the rows into a *pool*, to choose from, and a test set. A
+    *cell* is one split with one value of each keyword of `grid`. Cells are run together, in
+    *chunks* that fit in memory.
 
     Args:
         selectors: A function with a selector's signature, or a dict that names several. It may
@@ -53,9 +57,11 @@ def one_shot(
         budgets: How many rows to choose.
         prefixes: Whether one call for the largest budget serves them all, by its first picks.
             That is quicker, and for a greedy method the same.
-        splits: A number of random halves; the result of `random_splits`; or pairs (pool, test).
-        grid: Real values for keywords. Each goes to the selectors that take it. `bandwidth` gives
-            them a Gaussian kernel in place of the features, and `seed` varies their key.
+        splits: How many random splits into halves to make; or the result of `random_splits`; or
+            pairs (pool, test) of row indices.
+        grid: A list of real values for each keyword, all of whose combinations are tried. A keyword
+            goes to the selectors that take it. `bandwidth` gives the others a Gaussian kernel of
+            that bandwidth in place of the features, and `seed` varies every selector's key.
         model: Your own `Model`, `NearestNeighbors`, `KernelRidge`, a scikit-learn estimator, or a
             dict that names several. The default is the nearest neighbour.
         metric: `metric(targets, predictions)` in place of accuracy or R², with higher better. It
@@ -105,10 +111,11 @@ def active_learning(
 ) -> Results:
     """Label a batch from each pool in every round, in one compiled loop, and score after each.
 
-    A selector gets `labeled` as a mask. If it has a parameter `probabilities`, that gets the
-    guide's predictions for the pool; one called `committee` gets those of five bootstrapped
-    guides, as `query_by_committee` does. If the guide has `embed`, the selector's data is the
-    pool's embedding. The other arguments are those of `one_shot`.
+    Each round fits a model, the *guide*, to the rows labelled so far, and then asks the selector
+    for a batch. The selector gets those rows as the mask `labeled`. If it has a parameter
+    `probabilities`, that gets the guide's predictions for the pool; one called `committee` gets
+    those of five bootstrapped guides, as `query_by_committee` does. If the guide has `embed`, the
+    selector's data is the pool's embedding. The other arguments are those of `one_shot`.
 
     Args:
         batch_size: The rows chosen in a round.
@@ -137,6 +144,7 @@ def active_learning(
 
 
 def _as_selectors(selectors: Any) -> dict[Any, Callable[..., Any]]:
+    """The selectors by name. One that was given alone has the name None."""
     named = dict(selectors) if isinstance(selectors, Mapping) else {None: selectors}
     if not named or not all(map(callable, named.values())):
         raise SelectionError(f"selectors must be a function or a dict of them, not {selectors!r}.")
@@ -144,6 +152,7 @@ def _as_selectors(selectors: Any) -> dict[Any, Callable[..., Any]]:
 
 
 def _as_resources(key: Any, memory_gb: float, mesh: Any) -> tuple[jax.Array, float, Mesh | None]:
+    """The arguments `key`, `memory_gb` and `mesh`, checked. The default key has the seed 0."""
     if not 0 < memory_gb < np.inf:
         raise SelectionError(f"memory_gb must be finite and positive, not {memory_gb}.")
     if not isinstance(mesh, Mesh | None):

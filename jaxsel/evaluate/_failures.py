@@ -1,4 +1,4 @@
-"""Telling a cell that failed from a bug in the caller's code."""
+"""Telling a call that failed on one split or setting from a bug in the caller's code."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,27 +13,31 @@ _BUGS = NameError, AttributeError, TypeError, ImportError, SyntaxError
 
 
 def usable(status: Any) -> Any:
+    """Whether each `Status` comes with picks: true for OK and NOT_CONVERGED."""
     return status <= Status.NOT_CONVERGED
 
 
 @dataclass
 class Failures:
-    """The errors of one of the caller's functions, over a sweep.
+    """The errors that one of the caller's selectors or estimators raises during an experiment.
 
-    An error is raised if its type shows a bug, or if no call succeeds. Any other fails one cell.
+    An error is raised again if its type shows a bug, or in the end if no call succeeded. Any other
+    error only loses the scores of that call, and becomes a warning.
 
     Attributes:
         subject: What to call the function in a warning.
         note: What to add to an error that is raised.
+        errors: The first error with each message.
+        succeeded: Whether any call has returned.
     """
 
     subject: str
     note: str = ""
-    errors: dict[str, Exception] = field(default_factory=dict)  # the first with each message
+    errors: dict[str, Exception] = field(default_factory=dict)
     succeeded: bool = False
 
     def attempt(self, call: Callable[[], T], failed: T) -> T:
-        """The result of `call`, or else `failed`."""
+        """The result of `call()`, or `failed` if it raises an error that shows no bug."""
         try:
             result = call()
         except _BUGS as error:

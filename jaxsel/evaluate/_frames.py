@@ -19,6 +19,8 @@ _ROW_NUMBERS = ("Unnamed: 0", "")  # a CSV file's column of row numbers, in pand
 
 
 class Contents(NamedTuple):
+    """The fields of a `Results` that a frame holds: all but the indices of the picks."""
+
     axes: dict[str, tuple[Any, ...]]
     scores: np.ndarray
     status: np.ndarray
@@ -27,12 +29,18 @@ class Contents(NamedTuple):
 
 
 def read_frame(frame: Any) -> Contents:
-    """A frame's rows as arrays, with an axis for each column of labels."""
+    """The scores of a frame that has a row for each, as arrays with an axis for each other column.
+
+    Any column that is not in `VALUE_COLUMNS` labels an axis. A *cell* is one combination of labels.
+    One that has no row gets the score NaN and the status INVALID_ARGUMENT.
+    """
     table = _as_table(frame)
     grid = [name for name in table if name not in (*FIXED_AXES, *VALUE_COLUMNS)]
     names = [name for name in (*FIXED_AXES[:-1], *grid, "budget") if name in table]
     axes, cells = _locate(table, names)
-    if np.any(np.diff(cells) < 0):  # not as `to_frame` left them, so their order means nothing
+    # `to_frame` writes the cells in ascending order. If the rows are in any other, the order in
+    # which the labels first appear means nothing, so sort the splits and the budgets.
+    if np.any(np.diff(cells) < 0):
         axes, cells = _locate(table, names, sort=("split", "budget"))
     shape = tuple(map(len, axes.values()))
     _check_cells(table, names, cells, math.prod(shape))
@@ -78,7 +86,10 @@ def _as_table(frame: Any) -> Any:
 def _locate(
     table: Any, names: list[str], sort: tuple[str, ...] = ()
 ) -> tuple[dict[str, tuple[Any, ...]], np.ndarray]:
-    """Each axis's labels, as they first appear unless sorted; and each row's flat position."""
+    """The labels of each axis in `names`, and each row's index into the flattened array of scores.
+
+    Labels are in the order in which they first appear, except on the axes in `sort`.
+    """
     axes, cells = {}, np.zeros(len(table), np.int64)
     for name in names:
         places, labels = table[name].factorize(sort=name in sort)
@@ -92,7 +103,10 @@ def _locate(
 
 
 def _check_cells(table: Any, names: list[str], cells: np.ndarray, count: int) -> None:
-    """Refuse two scores for one cell, and a column that is no axis. Warn of absent cells."""
+    """Refuse two scores for one cell, and a column that is no axis. Warn of absent cells.
+
+    `cells` holds each row's index into the flattened array of scores, which has `count` entries.
+    """
     if len(np.unique(cells)) < len(cells):
         row = table.index[table.duplicated(names).argmax() if names else 1]
         raise SelectionError(
@@ -112,6 +126,7 @@ def _check_cells(table: Any, names: list[str], cells: np.ndarray, count: int) ->
 
 
 def _statuses(table: Any) -> np.ndarray:
+    """Each row's `Status` code. With no such column, it is OK, or INVALID_ARGUMENT for NaN."""
     if "status" not in table:
         return np.where(table["score"].isna(), Status.INVALID_ARGUMENT, Status.OK)
     if unknown := set(table["status"]) - set(Status.__members__):

@@ -1,4 +1,4 @@
-"""The hyperparameters of a sweep."""
+"""An experiment's `grid`: the values to try for each hyperparameter of the selectors."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,11 +12,17 @@ from ._frames import FIXED_AXES, VALUE_COLUMNS
 
 Grid = dict[str, tuple[Any, ...]]
 
+# Names that no hyperparameter may have: the results' own axes and columns, and the arguments that
+# the experiment itself gives a selector.
 _TAKEN = {*FIXED_AXES, *VALUE_COLUMNS, "data", "k", "key", "labeled", "valid"}
 
 
 def as_grid(grid: Any) -> Grid:
-    """Distinct numbers for each name. Bandwidths come first, so that a block seldom has several."""
+    """The argument `grid`, checked: a tuple of distinct numbers for each keyword.
+
+    `bandwidth` is moved to the front. The settings that run together are taken from the last axes
+    first, so they then seldom have several bandwidths, each with a kernel of its own.
+    """
     grid = {} if grid is None else grid
     if not isinstance(grid, Mapping):
         raise SelectionError(f"grid must map keywords to their values, not be {grid!r}.")
@@ -37,6 +43,7 @@ def as_grid(grid: Any) -> Grid:
 
 
 def check_use(grid: Grid, selectors: Iterable[BoundSelector]) -> None:
+    """Refuse a keyword of the grid that no selector takes."""
     for name in grid:
         if not any(selector.takes(name) for selector in selectors):
             raise SelectionError(f"The grid has {name}, but no selector takes that keyword.")

@@ -1,4 +1,9 @@
-"""Models that are fitted to the chosen rows inside `jit`: our two small ones, and the caller's."""
+"""Models that are fitted to the chosen rows inside `jit`: our two small ones, and the caller's.
+
+Each has a method `_fitted(trial, chosen, key)`. A `Trial` holds the rows of one split: first the
+pool that is chosen from, and then the test set. `chosen` has a fixed length, and holds the indices
+of the labelled rows, padded with the pool's size.
+"""
 
 import abc
 from collections.abc import Callable
@@ -20,7 +25,7 @@ _LEAST_PROBABILITY = 1e-3
 
 
 class Fitted(NamedTuple):
-    """A fitted model, as functions of a slice of a trial's rows."""
+    """A fitted model, as functions that take a slice of the split's rows, such as its test set."""
 
     predict: Callable[[slice], jax.Array]  # probabilities (rows, classes), or real values (rows,)
     embed: Callable[[slice], jax.Array] | None = None
@@ -28,9 +33,10 @@ class Fitted(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Smoother(abc.ABC):
-    """A model whose predictions are weighted means of the labelled rows' targets.
+    """A linear smoother: a model whose predictions are S y, for the labelled rows' targets y.
 
-    For regression it fits and predicts the standardised targets.
+    S depends on the features alone, and each of its rows sums to 1. For classes y is one-hot. For
+    regression y is standardised, and so are the predictions.
     """
 
     regression: bool = False
@@ -41,14 +47,18 @@ class Smoother(abc.ABC):
     def _fitted(
         self, trial: Trial, chosen: jax.Array, key: jax.Array, bootstrap: bool = False
     ) -> Fitted:
-        """The model of the pool's rows `chosen`, in which indices past the pool are empty."""
+        """The model fitted to the pool's rows `chosen`, in which the pool's size is padding.
+
+        With `bootstrap`, each labelled row gets a random weight, which is drawn with `key`.
+        """
         size, everyone = trial.pool_size, jnp.ones(len(trial.targets), bool)
         points, unit = centered_products(trial.rows, None, everyone)
         in_pool = (jnp.arange(len(everyone)) < size).astype(points.dtype)
         variance = safe_divisor(
             in_pool @ points.distances_to_means(in_pool[:, None] / size)[:, 0] / size
         )
-        # Rubin's bootstrap: random weights, so that no member of a committee loses a class.
+        # Rubin's Bayesian bootstrap gives each row an exponential weight. Unlike resampling, it
+        # drops no row, so no member of a committee loses a class.
         weights = jax.random.exponential(key, chosen.shape) if bootstrap else 1.0
         weights = jnp.where(chosen < size, weights, 0).astype(points.dtype)
         chosen = jnp.minimum(chosen, size - 1)
@@ -57,7 +67,8 @@ class Smoother(abc.ABC):
         predicted = smoother @ trial.encoded[chosen].astype(points.dtype)
         if self.regression:
             return Fitted(predicted[:, 0].__getitem__)
-        # Least squares estimates the probabilities themselves (Sugiyama 2010), but overshoots.
+        # Least squares on one-hot targets estimates the probabilities themselves (Sugiyama 2010),
+        # but can fall below 0. So raise them to a floor, and normalise again.
         predicted = jnp.maximum(predicted, _LEAST_PROBABILITY)
         return Fitted((predicted / predicted.sum(axis=1, keepdims=True)).__getitem__)
 
@@ -65,9 +76,13 @@ class Smoother(abc.ABC):
     def _smoother(
         self, distances: jax.Array, chosen: jax.Array, weights: jax.Array, unit: jax.Array
     ) -> jax.Array:
-        """The matrix that takes the chosen rows' targets to predictions at every row.
+        """S, shape (rows, m), which takes the m chosen rows' targets to predictions at every row.
 
-        `distances` are squared, in units of `unit`: the pool's spread about its mean.
+        Args:
+            distances: ‖x_i − x_j‖² / unit², from every row i to each chosen row j, shape (rows, m).
+            chosen: The indices of the chosen rows, shape (m,).
+            weights: The weight of each chosen row in the fit, which is 0 for padding, shape (m,).
+            unit: The root mean squared distance of the pool's rows from their mean.
         """
 
 
@@ -76,7 +91,7 @@ class NearestNeighbors(Smoother):
     """Predicts the vote, or the mean, of the nearest labelled rows.
 
     Attributes:
-        neighbors: How many.
+        neighbors: How many of the nearest rows count.
         regression: Whether targets are numbers, scored by R², or classes, scored by accuracy.
     """
 
@@ -106,7 +121,8 @@ class KernelRidge(Smoother):
 
     Attributes:
         ridge: What is added to the kernel's diagonal.
-        bandwidth: The default is that of `kernels.Gaussian(pool)`.
+        bandwidth: σ in the kernel exp(−‖x − y‖² / (2σ²)). The default is the root mean squared
+            distance of the pool's rows from their mean, as for `kernels.Gaussian(pool)`.
         regression: Whether targets are numbers, scored by R², or classes, scored by accuracy.
     """
 
@@ -122,6 +138,11 @@ class KernelRidge(Smoother):
     def _smoother(
         self, distances: jax.Array, chosen: jax.Array, weights: jax.Array, unit: jax.Array
     ) -> jax.Array:
+        """S = 1 μᵀ + K √W (√W K_c √W + ridge I)⁻¹ √W (I − 1 μᵀ).
+
+        K is the kernel from every row to the chosen ones, and K_c that among the chosen ones. W is
+        the diagonal matrix of the weights, and μ holds the weights divided by their sum.
+        """
         rate = 0.5 if self.bandwidth is None else 0.5 * (unit / self.bandwidth) ** 2
         basis, roots = jnp.exp(-rate * distances), jnp.sqrt(weights)
         identity, mean = (
@@ -178,10 +199,14 @@ class Model:
     def _fitted(
         self, trial: Trial, chosen: jax.Array, key: jax.Array, bootstrap: bool = False
     ) -> Fitted:
-        """The model of the pool's rows `chosen`, in which indices past the pool are empty."""
+        """The model fitted to the pool's rows `chosen`, in which the pool's size is padding.
+
+        With `bootstrap`, the labelled rows are first resampled with replacement.
+        """
         rows = trial.rows.todense() if is_sparse(trial.rows) else trial.rows
         rows, mask = rows.reshape(len(rows), *self._row_shape), chosen < trial.pool_size
-        # The padding repeats a labelled row, so that no other target can reach the model.
+        # The padding repeats a labelled row, so that the model never sees an unlabelled row's
+        # target, even if it ignores the mask.
         chosen = jnp.where(mask, chosen, jnp.minimum(chosen.min(), trial.pool_size - 1))
         if bootstrap:
             key, draw = jax.random.split(key)
@@ -220,7 +245,10 @@ class Model:
         return predicted.ravel() if self.regression else predicted
 
     def _predicts_numbers(self, labels: int) -> bool:
-        """Whether it gives one real number a row, once fitted to so many whole targets."""
+        """Whether the model predicts one real number a row, rather than class probabilities.
+
+        It is traced, and not run, on as many rows as `labels` says, with integer targets.
+        """
 
         def predicted() -> jax.Array:
             rows = jnp.zeros((labels, *self._row_shape))

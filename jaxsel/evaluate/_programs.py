@@ -20,12 +20,16 @@ from jax.stages import Traced
 
 T = TypeVar("T")
 
-_MOST_KEPT = 64  # traces; JAX holds their programs, so `jax.clear_caches` frees those
+# How many traces are remembered. JAX holds their programs, so `jax.clear_caches` frees those.
+_MOST_KEPT = 64
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def fingerprint(traced: Traced) -> Hashable:
-    """What is equal for two traces only if they compute the same, callbacks into Python aside."""
+    """A hash of a trace's text and constants, with the structure of its result.
+
+    Two traces have equal fingerprints only if they compute the same, callbacks into Python aside.
+    """
     digest = hashlib.sha256(_ADDRESS.sub("", str(traced.jaxpr)).encode())
     for closed in _jaxprs(traced.jaxpr, set()):  # the text leaves out the values of arrays
         jaxpr = getattr(closed, "jaxpr", closed)
@@ -49,9 +53,10 @@ def _jaxprs(node: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def remembered(traced: Traced, context: Hashable) -> Traced:
-    """The first trace with these contents, whose program JAX has cached.
+    """An earlier trace with the same fingerprint as `traced` if there is one, and else `traced`.
 
-    `context` is whatever else must be equal, such as the mesh.
+    JAX caches programs by their trace, so compiling the earlier one again costs nothing. `context`
+    is whatever else must be equal for the two to share a program, such as the mesh.
     """
     equations = (equation for jaxpr in _jaxprs(traced.jaxpr, set()) for equation in jaxpr.eqns)
     if any("callback" in equation.params for equation in equations):
@@ -66,12 +71,15 @@ def remembered(traced: Traced, context: Hashable) -> Traced:
 
 @functools.lru_cache(_MOST_KEPT)
 def _slot(contents: Hashable, context: Hashable) -> list[Traced]:
-    """A place for one trace, which is empty at first."""
+    """The list that holds the remembered trace for these arguments. It is empty at first."""
     return []
 
 
 def compiled_once(function: Callable[..., T]) -> Callable[..., T]:
-    """`jax.jit` through `remembered`, for a function whose arguments keep their shapes."""
+    """Like `jax.jit(function)`, but it reuses the program of any earlier, equal trace.
+
+    The function is traced at the first call alone, so its arguments must keep their shapes.
+    """
     programs: list[jax.stages.Compiled] = []
 
     def call(*arguments: Any) -> T:

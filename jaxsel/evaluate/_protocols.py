@@ -1,4 +1,12 @@
-"""What happens in one cell of an experiment: one split, and one value of each hyperparameter."""
+"""How the rows are picked in one cell of an experiment: all at once, or in rounds.
+
+A *cell* is one run of a selector: one split, with one value of each hyperparameter. The split comes
+as a `Trial`, whose first rows are the *pool* to pick from, and whose other rows are the test set. A
+*budget* is a number of picks at which a model will be scored.
+
+`OneShot` and `Rounds` are the two *protocols*. The `prepare` of each returns a function that runs
+one cell, and gives an `Outcome`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,16 +24,26 @@ from ._models import Compiled, Model
 from ._programs import compiled_once
 from ._task import Trial
 
-_MEMBERS = 5  # of a committee
-_FITS = 2**31  # folded into a cell's key for its models' keys; no round has this number
+# How many bootstrapped models make a committee.
+_MEMBERS = 5
+# Folded into a cell's key to derive the keys for fitting models. The selector's keys are derived
+# from the number of the round, which is never this large.
+_FITS = 2**31
 
 
 class Outcome(NamedTuple):
-    """A cell's picks. Each field has the budgets along its first axis."""
+    """A cell's picks. Each field has the budgets along its first axis.
 
-    chosen: jax.Array  # the labelled rows of the pool, padded with the pool's size
+    Attributes:
+        chosen: The pool's labelled rows, shape (budgets, most labelled), padded with the pool's
+            size.
+        status: The `Status` of the picks, shape (budgets,).
+        predictions: If the model that guides the selector is scored too, its predictions for the
+            test rows at every budget but the last. Otherwise None.
+    """
+
+    chosen: jax.Array
     status: jax.Array
-    # If the guide is scored too, its predictions for the test rows, at every budget but the last.
     predictions: jax.Array | None = None
 
 
@@ -33,12 +51,23 @@ Play = Callable[[BoundSelector, Trial, jax.Array], Outcome]  # the last argument
 
 
 def fit_key(key: jax.Array, budget: jax.Array) -> jax.Array:
-    """A model's key. It is the same for every selector, which keeps their scores paired."""
+    """The key for fitting a model after `budget` picks, from the cell's key.
+
+    It is the same for every selector, which keeps their scores paired.
+    """
     return jax.random.fold_in(jax.random.fold_in(key, np.uint32(_FITS)), budget)
 
 
 @dataclass(frozen=True)
 class OneShot:
+    """Picking with no labels: one call of the selector for each budget.
+
+    Attributes:
+        budgets: The numbers of picks, in ascending order.
+        prefixes: Whether to call the selector for the largest budget alone, and to take its first
+            picks for the others.
+    """
+
     budgets: tuple[int, ...]
     prefixes: bool
 
@@ -61,21 +90,41 @@ class OneShot:
 
 
 class _Advice(NamedTuple):
-    """What the guide makes of the rows labelled so far."""
+    """What a round takes from the guide, the model that is fitted to the rows labelled so far.
 
-    embedding: jax.Array | None  # of the pool
-    hints: dict[str, jax.Array]  # the selector's keywords for predictions
+    Attributes:
+        embedding: The guide's embedding of the pool, if it has `embed`.
+        hints: The guide's predictions for the pool, by the selector's keyword that takes them.
+        status: NOT_FINITE if a caller's `Model` gave NaN or infinity in those two, and else OK.
+        predictions: The guide's predictions for the test rows, if it is scored too.
+    """
+
+    embedding: jax.Array | None
+    hints: dict[str, jax.Array]
     status: jax.Array
-    predictions: jax.Array | None  # for the test rows
+    predictions: jax.Array | None
 
 
 @dataclass(frozen=True)
 class Rounds:
+    """Active learning: each round fits a model to the labelled rows, and then picks a batch.
+
+    The rounds are one `lax.scan`. For a selector that cannot be traced they are a Python loop.
+
+    Attributes:
+        budgets: The number of picks after each round: k, 2k, and so on, for batches of k.
+        start: How many random rows are labelled before the first round.
+        by_class: Whether those are one row of each class.
+        guide: The model that is fitted in each round, and whose predictions the selector may use.
+        guide_is_scored: Whether the guide is also among the models that are scored. One fit then
+            serves both to score a round and to guide the next.
+    """
+
     budgets: tuple[int, ...]
     start: int
-    by_class: bool  # whether the start has one row of each class
+    by_class: bool
     guide: Compiled
-    guide_is_scored: bool  # if so, one fit serves to score a round and to guide the next
+    guide_is_scored: bool
 
     @property
     def most_labeled(self) -> int:
@@ -115,7 +164,8 @@ class Rounds:
             outcome = jax.tree.map(lambda *parts: jnp.stack(parts), *rounds)
         else:
             outcome = jax.lax.scan(advance, state, numbers)[1]
-        # A round's guide was fitted to the labels of the round before.
+        # The guide of round r was fitted to the labels after round r − 1, and so scores that
+        # round's budget. The first guide saw only the starting rows, which are no budget.
         return outcome._replace(predictions=jax.tree.map(lambda x: x[1:], outcome.predictions))
 
     def _advise(
@@ -126,6 +176,10 @@ class Rounds:
         key: jax.Array,
         committee_key: jax.Array,
     ) -> _Advice:
+        """Fit the guide to the rows `chosen`, and make the predictions that the selector needs.
+
+        `wants` maps each of the selector's keywords for them to "probabilities" or "committee".
+        """
         pool, test = slice(trial.pool_size), slice(trial.pool_size, None)
         fitted = self.guide._fitted(trial, chosen, key)
 
@@ -146,7 +200,10 @@ class Rounds:
         return _Advice(embedding, hints, status, predictions)
 
     def _first(self, trial: Trial) -> jax.Array:
-        """The rows that are labelled from the start."""
+        """The pool's rows that are labelled before the first round, shape (start,).
+
+        With `by_class`, a class that the pool lacks gets the pool's size, which marks padding.
+        """
         shuffled = trial.shuffled.astype(jnp.int32)
         if not self.by_class:
             return shuffled[: self.start]

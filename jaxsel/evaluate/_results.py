@@ -22,6 +22,9 @@ Axes = dict[str, tuple[Any, ...]]
 class Results:
     """Test scores, as NumPy arrays with named axes.
 
+    A *budget* is a number of chosen rows. The *grid* holds the hyperparameters that were tried,
+    and a *cell* of it is one value of each.
+
     Attributes:
         axes: The labels along each axis. In order: `selector` and `model` if they were given as
             dicts, `split`, the grid's keywords, and `budget`.
@@ -46,7 +49,10 @@ class Results:
         return f"Results({sizes}{', tuned on test' * self.tuned})"
 
     def at(self, **labels: Any) -> "Results":
-        """The results for one label on some axes, which drop out; or for a list of labels."""
+        """The results at some labels, as in `at(selector="random", budget=(10, 20))`.
+
+        An axis that is given one label drops out. One that is given a list keeps those labels.
+        """
         results = self
         for name, wanted in labels.items():
             axis, many = results._axis(name), np.ndim(wanted) == 1
@@ -58,7 +64,10 @@ class Results:
         return results
 
     def average(self, axis: str) -> "Results":
-        """The mean score along an axis, such as `budget`. It has no indices."""
+        """The results with the scores averaged along an axis, such as `budget`.
+
+        The axis drops out, `indices` becomes empty, and `status` is the highest code along it.
+        """
         place = self._axis(axis)
         axes = {name: labels for name, labels in self.axes.items() if name != axis}
         without_indices = replace(self, indices=self.indices[..., :0])
@@ -126,8 +135,10 @@ class Results:
     def win_loss(self, selector: str, *, level: float = 0.05) -> "DataFrame":
         """A pandas DataFrame of the share of budgets at which one selector beats each other one.
 
+        That is the column `win`. The column `loss` is the share at which the other beats it.
+
         Args:
-            selector: Its name.
+            selector: The name of the selector whose wins are counted.
             level: The p-value below which a two-sided paired t-test counts as a win or a loss.
                 No correction is made for the number of tests.
         """
@@ -177,19 +188,26 @@ class Results:
         return cls(axes, scores, status, np.zeros((*scores.shape, 0), np.int32), tuned, validation)
 
     def _mapped(self, axes: Axes, change: Callable[[np.ndarray], np.ndarray]) -> "Results":
-        """With new axes, and a change made to every array. `indices` has one more axis."""
+        """Results with these axes, and with `change` applied to each array.
+
+        `change` must allow for the extra last axis of `indices`.
+        """
         validation = None if self.validation_scores is None else change(self.validation_scores)
         scores, status, indices = map(change, (self.scores, self.status, self.indices))
         return Results(axes, scores, status, indices, self.tuned, validation)
 
     def _view(self, *block: range) -> "Results":
-        """Some positions along the first axes, with the same memory."""
+        """The results for a range of positions on each leading axis, in the same memory."""
         slices = tuple(slice(part.start, part.stop) for part in block)
         cut = {name: x[part] for (name, x), part in zip(self.axes.items(), slices, strict=False)}
         return self._mapped(self.axes | cut, lambda x: x[slices])
 
     def _best_cells(self, merit: np.ndarray, per_budget: bool) -> "Results":
-        """Without the grid, of which the cell with the highest merit stays. Failed cells lose."""
+        """Results without the grid's axes, keeping the cell of the grid whose `merit` is highest.
+
+        `merit` has the shape of `scores`, and is averaged over budgets unless `per_budget`. Each
+        selector, model and split gets its own cell. NaN, from a failure, counts as lowest.
+        """
         swept = [place for place, name in enumerate(self.axes) if name not in FIXED_AXES]
         if not swept:
             raise SelectionError("These results have no grid to tune over.")
@@ -218,11 +236,13 @@ class Results:
         return rivals, rivals.scores - ours
 
     def _axis(self, name: str) -> int:
+        """The position of the axis of this name."""
         if name not in self.axes:
             raise SelectionError(f"These results have no axis {name!r}, only {list(self.axes)}.")
         return list(self.axes).index(name)
 
     def _place(self, name: str, label: Any) -> int:
+        """The position of a label on an axis. A hyperparameter need match only to 1 part in 10⁶."""
         labels = self.axes[name]
         if label in labels:
             return labels.index(label)
@@ -233,6 +253,7 @@ class Results:
         raise SelectionError(f"The axis {name} has no {label!r}, only {list(labels)}.")
 
     def _frame(self, without: set[str], **columns: np.ndarray) -> "DataFrame":
+        """A DataFrame of the flattened `columns`, indexed by every axis not in `without`."""
         pandas = import_extra("pandas", "pandas")
         axes = {name: list(labels) for name, labels in self.axes.items() if name not in without}
         index = pandas.MultiIndex.from_product(axes.values(), names=axes) if axes else None
@@ -279,7 +300,7 @@ def stack(results: Mapping[str, Results]) -> Results:
 
 
 def _repeated(results: Results, axes: Axes) -> Results:
-    """The same results on `axes`, which hold their own and may hold more."""
+    """The results broadcast to `axes`, which include their own, by repeating along the others."""
     shape = [len(labels) for labels in axes.values()]
     places = [list(axes).index(name) for name in results.axes]
 

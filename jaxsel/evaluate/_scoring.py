@@ -1,6 +1,8 @@
 """Scoring on the host: the predictions of a compiled model, and scikit-learn's estimators.
 
-Scores have a last axis of parts: the test rows, and then any validation rows.
+A split's rows are a *pool*, whose chosen rows a model is fitted to, and a test set. The test set is
+scored in one or two *parts*: the rows that give the test score, and then any that are set aside for
+validation. Every array of scores here has a last axis for those parts.
 """
 
 import numbers
@@ -24,7 +26,13 @@ Metric = Callable[[np.ndarray, np.ndarray], Any]
 
 @dataclass(frozen=True)
 class Scoring:
-    """How an experiment scores. `validation` is the share of the test rows that is set aside."""
+    """How an experiment scores its models.
+
+    Attributes:
+        task: The features, targets and splits.
+        metric: The caller's `metric(targets, predictions)`, or None for accuracy or R².
+        validation: The share of each test set that is set aside and scored separately, or None.
+    """
 
     task: Task
     metric: Metric | None
@@ -44,7 +52,11 @@ class Scoring:
             )
 
     def condensed(self, predictions: jax.Array) -> jax.Array:
-        """As much of some predictions as the score needs: for accuracy, the likeliest class."""
+        """Predictions, cut down on the device to what the score needs.
+
+        For accuracy, probabilities of shape (..., rows, classes) become each row's likeliest class,
+        as a float, or NaN if they are not finite. For R² or a `metric`, they stay as they are.
+        """
         if self.metric is not None or self.task.regression:
             return predictions
         likeliest = predictions.argmax(axis=-1).astype(jnp.float32)
@@ -53,7 +65,11 @@ class Scoring:
     def of_predictions(
         self, model: Compiled, split: int, predictions: np.ndarray, wanted: np.ndarray
     ) -> np.ndarray:
-        """The scores of `condensed` predictions, for the cells in the mask `wanted`; else NaN."""
+        """The scores of a compiled model on one split, shape (*wanted.shape, parts).
+
+        `predictions` holds the result of `condensed` for the test rows, for each entry of the mask
+        `wanted`. The score is NaN where `wanted` is False, or a prediction is not finite.
+        """
         if isinstance(model, Smoother) and model.regression:
             origin, unit = self.task.scale
             predictions = origin + unit * predictions.astype(np.float64)
@@ -68,7 +84,12 @@ class Scoring:
     def of_estimator(
         self, estimator: Any, split: int, chosen: np.ndarray, failures: Failures
     ) -> np.ndarray:
-        """The scores for each set of pool rows along the last axis of `chosen`. NaN if it fails."""
+        """The scores of a scikit-learn estimator on one split, shape (*chosen.shape[:-1], parts).
+
+        A clone is fitted to each set of the pool's rows along the last axis of `chosen`, where the
+        pool's size is padding. The score is NaN for an empty set, and where the estimator raises an
+        error that `failures` collects.
+        """
         task, clone = self.task, import_extra("sklearn.base", "sklearn").clone
         (features, targets), size = task.rows(split), task.pool_size
         truth = task.numbers[np.concatenate(task.splits[split])]
@@ -92,13 +113,16 @@ class Scoring:
                 return found or [np.nan] * len(parts)
             return [self._score(truth[part], x) for part, x in zip(parts, found, strict=True)]
 
-        # Neighbouring cells often choose the same rows.
+        # Similar hyperparameters often choose the same rows, so fit each distinct set only once.
         sets = np.sort(chosen, axis=-1).reshape(-1, chosen.shape[-1])
         distinct, places = np.unique(sets, axis=0, return_inverse=True)
         return np.array([score(rows) for rows in distinct])[places].reshape(*chosen.shape[:-1], -1)
 
     def _parts(self, split: int) -> list[np.ndarray]:
-        """Positions among a split's test rows. Those for validation are drawn by its number."""
+        """For each part, the positions of its rows within the split's test set.
+
+        The rows for validation are drawn at random, with the split's number as the seed.
+        """
         count = len(self.task.splits[split][1])
         if self.validation is None:
             return [np.arange(count)]
@@ -117,6 +141,7 @@ class Scoring:
         return (fitted.predict(features)[:, None] == classes).astype(float)
 
     def _score(self, truth: np.ndarray, predicted: np.ndarray) -> float:
+        """The caller's metric, or by default R² for regression and accuracy for classes."""
         if self.metric is None and self.task.regression:
             return 1 - np.mean((predicted - truth.astype(float)) ** 2) / (
                 truth.var(dtype=float) or 1

@@ -39,7 +39,10 @@ def random_splits(size: int, seeds: int | Iterable[int], *, pool_share: float = 
 
 
 def as_splits(splits: Any, size: int) -> Splits:
-    """An experiment's `splits` argument, checked."""
+    """An experiment's `splits` argument, checked, as the pair (pool, test) by each split's number.
+
+    All pools must have one size, and all test sets too, since one compiled program serves them.
+    """
     if isinstance(splits, numbers.Number):
         return random_splits(size, as_count(splits, "splits", minimum=1))
     checked: Splits = {}

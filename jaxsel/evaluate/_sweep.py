@@ -1,4 +1,16 @@
-"""Running a protocol for every selector, split and cell of the grid."""
+"""Running an experiment for every selector, split and setting of the hyperparameters.
+
+A *cell* is one run of a selector: one split, with one value of each hyperparameter in the *grid*. A
+*block* is a range of positions along the splits and along each axis of the grid. For each selector:
+
+1. Make a function of one cell. It picks rows from the split's pool, as the *protocol* says: at
+   once, or in rounds. For each *budget*, or number of picks, it then fits the models that JAX can
+   trace, and predicts the test rows.
+2. Compile that function, and run it a block at a time. If the selector cannot be traced, run it
+   from Python, a cell at a time.
+3. On the host, score each block's predictions, fit and score any scikit-learn estimators, and write
+   the scores into one `Results`.
+"""
 
 import itertools
 import math
@@ -27,11 +39,18 @@ from ._task import Task, Trial
 
 
 class _Cell(NamedTuple):
-    """What a cell sends to the host, for each budget."""
+    """What a cell sends to the host. Each array has an axis of budgets, after any of a block.
+
+    Attributes:
+        chosen: The indices of the pool's labelled rows, padded with the pool's size.
+        status: The `Status` of the picks.
+        predictions: Each compiled model's predictions for the test rows, by the model's position in
+            `Sweep.models`.
+    """
 
     chosen: Any
     status: Any
-    predictions: dict[int, Any]  # for the test rows, of each compiled model by its position
+    predictions: dict[int, Any]
 
 
 @dataclass(frozen=True)
@@ -67,6 +86,7 @@ class Sweep:
         progress: Any,
         on_chunk: Callable[[Results], Any] | None,
     ) -> Results:
+        """Run every cell for every selector, and call `on_chunk` with the results of each block."""
         bound = {name: BoundSelector(selector) for name, selector in selectors.items()}
         check_use(self.grid, bound.values())
         axes = {"selector": tuple(selectors), "model": tuple(self.models)}
@@ -93,8 +113,9 @@ class Sweep:
         return _without_nameless_axes(whole)
 
     def _chunks(self, selector: BoundSelector) -> Iterator[tuple[Block, _Cell]]:
-        """Blocks of splits × grid, each with its cells."""
-        # One value stands for all of an axis that is not this selector's, and is then repeated.
+        """Run one selector, and yield each block with the results of its cells."""
+        # A hyperparameter that this selector does not take is run at its first value alone. Below,
+        # the block is widened to that whole axis, over which the results then broadcast.
         grid = {name: x if selector.takes(name) else x[:1] for name, x in self.grid.items()}
         splits = list(self.task.splits)
         trial = lru_cache(1)(lambda i: self.task.trial(splits[i], self.key))
@@ -113,7 +134,11 @@ class Sweep:
             yield (numbers, *places), cells
 
     def _cell_function(self, selector: BoundSelector) -> Callable[..., _Cell]:
-        """A function of the pool on the host or None, a trial, and a value for each grid axis."""
+        """The function `cell(pool, trial, *values)` that runs one cell.
+
+        `trial` holds the split's rows, and `values` one value for each axis of the grid. `pool` is
+        None, or for a selector that cannot be traced, the pool's features as a host array.
+        """
         play = self.protocol.prepare(selector)
         predict = compiled_once(self._predictions) if selector.plain else self._predictions
 
@@ -128,7 +153,11 @@ class Sweep:
         return cell
 
     def _predictions(self, trial: Trial, outcome: Outcome, key: jax.Array) -> dict[int, jax.Array]:
-        """Each compiled model's condensed predictions for the test rows, at every budget."""
+        """Each compiled model's predictions for the test rows at every budget, by its position.
+
+        They are cut down by `Scoring.condensed`. A model that also guided the selector has
+        predicted for every budget but the last already, and is fitted only for that one.
+        """
         budgets, condensed = jnp.array(self.protocol.budgets), self.scoring.condensed
 
         def of_model(model: Compiled) -> jax.Array:
@@ -146,7 +175,11 @@ class Sweep:
     def _plain_blocks(
         self, selector: BoundSelector, axes: list[Axis], cause: BaseException | None
     ) -> Iterator[tuple[Block, _Cell]]:
-        """A cell at a time, for a selector that cannot be traced, if need be for some `cause`."""
+        """Run a selector that cannot be traced from Python, and yield blocks of one cell each.
+
+        `cause` is the error that tracing it raised, if any. It is quoted in a note on any error
+        that the selector goes on to raise.
+        """
         note = f"The selector got NumPy arrays, since with JAX's it raised {cause!r}"
         failures = Failures("A selector", note if cause else "")
         cell = self._cell_function(replace(selector, failures=failures))
@@ -159,7 +192,11 @@ class Sweep:
         failures.report()
 
     def _fill(self, chunk: Results, cells: _Cell, failures: list[Failures]) -> None:
-        """Score a block's cells, and write them into its results with the caller's row numbers."""
+        """Score a block's cells, and write the scores, statuses and picks into `chunk`.
+
+        `chunk` is a view of the whole results. The picks are turned from positions in the pool into
+        row numbers of the caller's features. `failures` has an entry for each model.
+        """
         task, scoring, picked = self.task, self.scoring, usable(cells.status)
         chosen = np.where(picked[..., None], cells.chosen, task.pool_size)
         for i, split in enumerate(chunk.axes["split"]):
@@ -178,12 +215,17 @@ class Sweep:
                     chunk.validation_scores[0, j, i] = scores[..., 1]
 
     def _bytes_per_cell(self, trial: Trial) -> float:
-        """Generous for our own selectors and models. If it is too low, the sweep compiles again."""
+        """A guess at one cell's memory, which sets the first size of block to try.
+
+        It is generous for our own selectors and models. If it is too low, the blocks are made
+        smaller and compiled again.
+        """
         data = sum(leaf.nbytes for leaf in jax.tree.leaves(trial))
         scoring = len(trial.targets) * (self.protocol.most_labeled + trial.encoded.shape[1])
         return 4 * data + 24 * trial.rows.dtype.itemsize * (self.task.pool_size**2 + scoring)
 
     def _report_statuses(self, status: np.ndarray) -> None:
+        """Warn once of all the scores that failed, with the names of their statuses."""
         failed = status[~usable(status)]
         if not failed.size:
             return
@@ -203,4 +245,5 @@ def _axis(name: str, values: tuple[Any, ...]) -> Axis:
 
 
 def _without_nameless_axes(results: Results) -> Results:
+    """The results without the axis of a selector or a model that was given alone."""
     return results.at(**{name: None for name, x in results.axes.items() if x == (None,)})

@@ -26,13 +26,23 @@ from ._splits import as_splits
 
 
 class Trial(NamedTuple):
-    """One split. Indices within it count the pool first, then the test set."""
+    """One split's data, as arrays for compiled code. Its rows are the pool, and then the test set.
+
+    Attributes:
+        pool: The features of the rows that a selector chooses from.
+        rows: The features of the pool and of the test set.
+        targets: Each row's class as a position in sorted order, or its real value.
+        encoded: The targets one-hot, shape (rows, classes); or for regression standardised, shape
+            (rows, 1).
+        shuffled: A random permutation of the pool's indices, seeded by the split's number.
+        key: The split's random key, as the raw array of `jax.random.key_data`.
+    """
 
     pool: Any
     rows: Features
-    targets: jax.Array  # each row's class as a position in sorted order, or its real value
-    encoded: jax.Array  # (rows, classes), one-hot; or (rows, 1), standardised, for regression
-    shuffled: jax.Array  # the pool in random order
+    targets: jax.Array
+    encoded: jax.Array
+    shuffled: jax.Array
     key: jax.Array
 
     @property
@@ -44,8 +54,11 @@ class Task:
     """The features, targets and splits, on the host.
 
     Attributes:
-        targets: As the caller gave them.
-        numbers: The same for regression, and else each class's position in sorted order.
+        features: A NumPy array or a SciPy CSR matrix, shape (n, d).
+        targets: As the caller gave them, shape (n,).
+        numbers: The targets as numbers: their real values for regression, and else each class's
+            position in sorted order.
+        splits: By each split's number, the row indices of its pool and of its test set.
     """
 
     def __init__(
@@ -61,13 +74,17 @@ class Task:
         if is_sparse(self.features):
             if standardize:
                 raise SelectionError("standardize=True needs dense features. Pass X.toarray().")
-            # One program serves every split, so all get room for the most entries.
+            # One compiled program serves every split, so each sparse matrix is padded to the most
+            # stored entries that any split needs: one count for pools, and one for all rows.
             lengths = np.diff(self.features.indptr)
             pools = [lengths[pool].sum() for pool, _ in self.splits.values()]
             self._rooms = int(max(pools)), self.features.nnz
 
     def rows(self, split: int) -> tuple[Any, np.ndarray]:
-        """The features and targets of the pool, then of the test set."""
+        """One split's features and targets: the rows of its pool, and then those of its test set.
+
+        With `standardize`, each column is centred and scaled by the pool's mean and deviation.
+        """
         order = np.concatenate(self.splits[split])
         features = self.features[order]
         if self._standardize:
@@ -78,13 +95,15 @@ class Task:
 
     @cached_property
     def scale(self) -> tuple[float, float]:
-        """The origin and the unit of the standardised targets."""
+        """The mean and the standard deviation of all targets. A deviation of 0 becomes 1."""
         return float(self.numbers.mean()), float(self.numbers.std()) or 1.0
 
     def trial(self, split: int, key: jax.Array) -> Trial:
+        """The split of this number as a `Trial`, with a key derived from the experiment's `key`."""
         rows, numbers = self.rows(split)[0], self.numbers[np.concatenate(self.splits[split])]
         if self.regression:
-            # R² depends on neither the origin nor the unit, and float32 does.
+            # Standardising leaves R² as it is, and keeps the digits that float32 would lose on
+            # targets with a large mean.
             origin, unit = self.scale
             encoded = ((numbers - origin) / unit)[:, None].astype(np.float32)
         else:
@@ -100,22 +119,26 @@ class Task:
 
 
 def _on_host(features: Any) -> Any:
+    """The features, checked, as a NumPy array or a SciPy CSR matrix."""
     if isinstance(features, Kernel):
         raise SelectionError(
             "An experiment needs features, not a kernel. Build the kernel in the selector: "
             "lambda X, k, **rest: selector(kernel(X), k, **rest)."
         )
-    Gaussian(features).diagonal()  # names a faulty row by its place in the caller's array
+    # This is called only for its checks. Made before the rows are split, they name a faulty row by
+    # its place in the caller's array.
+    Gaussian(features).diagonal()
     return as_csr(features) if is_sparse(features) else np.asarray(as_matrix(features, "features"))
 
 
 def has_fractions(targets: Any) -> bool:
+    """Whether any finite target is not a whole number, so that the targets cannot be classes."""
     given = np.asarray(as_array(targets))
     return given.dtype.kind == "f" and bool(np.any(given[np.isfinite(given)] % 1))
 
 
 def _read_targets(targets: Any, size: int, regression: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The targets as given, and as numbers."""
+    """The targets as given, and as numbers: real values, or each class's sorted position."""
     given = np.asarray(as_array(targets))
     if given.shape != (size,):
         raise SelectionError(f"targets must have shape ({size},), not {given.shape}.")
