@@ -1,4 +1,16 @@
-"""Batch active learning by diverse gradient embeddings."""
+"""BADGE: batch active learning by diverse gradient embeddings.
+
+The source is Ash et al. 2020 (https://arxiv.org/abs/1906.03671). Let x_i be the input of the
+model's last layer for item i, p_i its predicted probabilities, and ŷ_i its likeliest class.
+
+1. Embed item i as g_i = (p_i − e_ŷ) ⊗ x_i, where e_ŷ is one-hot. That is the gradient of the
+   cross-entropy by the last layer's weights, if ŷ_i were the label.
+2. Draw k items by k-means++ seeding: each with a probability in proportion to its squared distance
+   from the nearest g that is picked or labelled already.
+
+The g_i are never formed. Their kernel is the elementwise product of the kernel of the x_i and the
+inner products of the p_i − e_ŷ.
+"""
 
 from typing import Any
 
@@ -61,5 +73,6 @@ def _badge(
     quantiles = uniforms_at(key, jnp.arange(k)[:, None])
     to_labeled, weights = distances_to(gradients, pool.labeled), pool.valid.astype(kernel.dtype)
     indices, gains = seed_centers(gradients, pool, to_labeled, weights, longest, quantiles)
+    # With nothing labelled, the first pick has no earlier one to be measured from. Report ‖g‖².
     gains = jnp.where(jnp.isinf(gains), lengths[indices], gains)
     return Picks(indices, GreedyInfo(gains), check_gains(gains), informative=gains > 0)

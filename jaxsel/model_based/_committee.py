@@ -1,4 +1,9 @@
-"""Query by committee."""
+"""Query by committee (Seung et al. 1992; https://doi.org/10.1145/130385.130417).
+
+With p_m the probabilities that member m predicts for an item, and H the entropy, the members'
+disagreement is H(mean_m p_m) − mean_m H(p_m). That equals their mean KL divergence from their
+average. The k candidates with the most disagreement are chosen.
+"""
 
 from typing import Any
 
@@ -52,5 +57,6 @@ def _query_by_committee(kernel: Operator, pool: Pool, k: int, *, probabilities: 
     disagreement = entropy(probabilities.mean(axis=0)) - entropy(probabilities).mean(axis=0)
     indices = top_k(disagreement, pool.candidates, pool.k, k)
     gains = jnp.maximum(disagreement[indices], 0)
-    # Members that agree leave only the rounding of their entropies.
+    # Where the members agree, the disagreement is only the rounding error of their entropies, so
+    # such a pick is not reported as informative.
     return Picks(indices, GreedyInfo(gains), informative=gains > 8 * jnp.finfo(gains.dtype).eps)

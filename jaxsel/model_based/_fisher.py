@@ -1,4 +1,15 @@
-"""Batch active learning by Fisher information."""
+"""Batch active learning by Fisher information.
+
+This is our reading of Hoi et al. 2006 (https://doi.org/10.1145/1143844.1143897). Item i has the
+features x_i, the predicted probabilities p_i, and the weight w_i = (1 − Σ_c p_ic²) / 2, which is
+large where the model is unsure. A set S of picked and labelled items gives the information
+
+    I_i = δ + Σ_{j ∈ S} w_j cos²(x_i, x_j)
+
+along the direction of x_i, for a ridge δ > 0. Each step adds to S the candidate that most lowers
+Σ_{i ∉ S} w_i / I_i. The n × n matrix of the terms w_j cos²(x_i, x_j) is stored, and a step takes
+time n².
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -77,12 +88,22 @@ def fisher(
     )
 
 
-_State = tuple[jax.Array, jax.Array]  # w outside S, and the denominators
+# w with zeros at the items of S, and the information I. Both have shape (n,).
+_State = tuple[jax.Array, jax.Array]
 
 
 class _Information(Objective):
+    """The objective Σ_{i ∉ S} w_i / I_i, for greedy search. An item's gain is how far it falls.
+
+    Attributes:
+        weights: w, shape (n,).
+        offers: Entry (j, i) is w_j cos²(x_i, x_j), which picking j adds to I_i. The shape is (n,
+            n), and the diagonal is 0.
+        ridge: δ, the value of every I_i while S is empty.
+    """
+
     weights: jax.Array = per_row()
-    offers: jax.Array = per_row(0, 1)  # row j is the information that j gives along each other item
+    offers: jax.Array = per_row(0, 1)
     ridge: jax.Array
 
     def start(self, kernel: Operator, pool: Pool) -> _State:
@@ -91,6 +112,8 @@ class _Information(Objective):
     def gains(self, kernel: Operator, state: _State) -> jax.Array:
         outside, information = state
         terms = outside / information
+        # Picking j removes its own term, and turns each other w_i / I_i into w_i / (I_i +
+        # offers_ji).
         return terms + jnp.sum(terms * self.offers / (information + self.offers), axis=1)
 
     def add(self, kernel: Operator, state: _State, item: jax.Array) -> _State:

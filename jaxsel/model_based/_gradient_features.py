@@ -71,7 +71,7 @@ Leaves = dict[int, Any]  # some leaves of a pytree, by position
 
 
 def _partition(params: Any) -> tuple[_Layout, Leaves, Leaves]:
-    """A pytree's layout, the leaves to differentiate by, and its other arrays."""
+    """Split `params` into its static layout, the leaves to differentiate by, and other arrays."""
     leaves, structure = jax.tree.flatten_with_path(params)
     weights: Leaves = {}
     buffers: Leaves = {}
@@ -92,7 +92,7 @@ def _partition(params: Any) -> tuple[_Layout, Leaves, Leaves]:
 
 
 def _as_rows(inputs: Any) -> Any:
-    """The same pytree, of JAX arrays with equally many rows. Integers, as of tokens, stay so."""
+    """`inputs` as a pytree of JAX arrays with equally many rows. Integers stay integers."""
 
     def convert(path: KeyPath, table: Any) -> jax.Array:
         name = f"inputs{jax.tree_util.keystr(path)}"
@@ -120,6 +120,11 @@ def _sketched_gradients(
     rows: Any,
     key: jax.Array,
 ) -> jax.Array:
+    """Each row's sketched gradient by `weights`, shape (n, size), a block of rows at a time.
+
+    `layout`, `weights` and `buffers` are the three parts of the parameters, from `_partition`.
+    """
+
     def outputs(weights: Leaves, row: Any) -> jax.Array:
         leaves = {**dict(layout.settings), **buffers, **weights}
         params = layout.structure.unflatten(leaves[i] for i in range(len(leaves)))
@@ -155,7 +160,7 @@ def _sketched_gradients(
 
 
 def _sketch(key: jax.Array, length: int, size: int) -> Callable[[jax.Array], jax.Array]:
-    """A random linear map from `length` entries to `size`, in at least float32."""
+    """A count sketch: a random linear map from `length` entries to `size`, in at least float32."""
     strips = -(-length // size)
     first, second = jax.random.split(key)
     offsets = jax.random.randint(first, (strips, 1), 0, size)

@@ -34,7 +34,9 @@ class _Sigmoids(Probabilities):
 def margin_importance(
     probabilities: Any, *, valid: Any = None, multilabel: bool = False
 ) -> jax.Array:
-    """One less the lead of the likeliest class over the next: 1 at a toss-up, 0 at certainty.
+    """1 − (p₁ − p₂) for each row's two largest probabilities, shape (n,).
+
+    It is 1 where the two likeliest classes tie, and 0 where the model is certain.
 
     Args:
         probabilities: A model's predictions, shape (n, classes).
@@ -51,7 +53,9 @@ def margin_importance(
 def entropy_importance(
     probabilities: Any, *, valid: Any = None, multilabel: bool = False
 ) -> jax.Array:
-    """The entropy of each prediction, in nats. The arguments are those of `margin_importance`.
+    """The entropy −Σ_c p_c log p_c of each row's probabilities, in nats, shape (n,).
+
+    The arguments are those of `margin_importance`.
 
     >>> [f"{entropy:.2f}" for entropy in entropy_importance([[0.5, 0.5], [1, 0]])]
     ['0.69', '0.00']
@@ -60,10 +64,12 @@ def entropy_importance(
 
 
 def entropy(probabilities: jax.Array) -> jax.Array:
+    """−Σ_c p_c log p_c along the last axis, in nats."""
     return entr(probabilities).sum(axis=-1)
 
 
 def _margin(probabilities: jax.Array) -> jax.Array:
+    """1 − (p₁ − p₂), for the two largest probabilities along the last axis."""
     first, second = jnp.unstack(jax.lax.top_k(probabilities, 2)[0], axis=-1)
     return 1 - first + second
 
