@@ -40,7 +40,9 @@ def uniform(
 
 @selector(cost=1, slots=True, reads_kernel=False, constraints=Constraints())
 def _uniform(kernel: Operator, pool: Pool, k: int, *, key: jax.Array) -> jax.Array:
-    # Two words for each row, since in a large pool 32 bits would tie.
+    # Sort the candidates first, in the order of a random 64-bit number for each row, and take the
+    # first k that the constraints allow. The number is two 32-bit words, since in a large pool one
+    # word would tie.
     first, second = bits_at(key, jnp.arange(kernel.size))
     order = jnp.arange(kernel.size, dtype=jnp.int32)
     order = jax.lax.sort((~pool.candidates, first, second, order), num_keys=3)[-1]

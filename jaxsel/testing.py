@@ -40,6 +40,7 @@ def check_selector(selector: Callable[..., Any]) -> None:
 
     with _rule("It takes (data, k, *, key, labeled, valid)."):
         inspect.signature(selector).bind(features, _K, key=None, labeled=None, valid=None)
+    # Each check's docstring states its rule, and is quoted in the error.
     for check in (_result, _repeats, _labeled, _padding, _copies, _refusals, _jit, _vmap):
         with _rule(check.__doc__):
             check(run, features.copy())
@@ -47,6 +48,7 @@ def check_selector(selector: Callable[..., Any]) -> None:
 
 @contextlib.contextmanager
 def _rule(rule: str | None) -> Iterator[None]:
+    """A context that turns any error into an `AssertionError` that quotes `rule`."""
     try:
         yield
     except Exception as error:
@@ -60,6 +62,7 @@ def _expect(holds: Any, found: str) -> None:
 
 
 def _picks(selection: Any, allowed: Any, k: int = _K) -> list[int]:
+    """A selection's indices, checked to be k distinct rows of `allowed`, with a usable status."""
     _expect(isinstance(selection, Selection), f"it returned a {type(selection).__name__}.")
     picks = selection.indices.tolist()
     _expect(selection.status <= Status.NOT_CONVERGED, f"its status is {selection.status}.")
@@ -102,7 +105,8 @@ def _padding(run: _Run, features: np.ndarray) -> None:
     for seed in range(_KEYS):
         picks = _picks(run(padded, seed=seed, valid=valid), range(_SIZE))
         _picks(run(padded[::-1], seed=seed, valid=valid[::-1]), range(_PADDING, len(padded)))
-        if plain.count(plain[0]) == _KEYS:  # a random selector need only keep its law
+        # Only a selector that gave the same picks for every key must repeat them with padding.
+        if plain.count(plain[0]) == _KEYS:
             _same(picks, plain[0])
 
 

@@ -24,19 +24,21 @@ def selector(
 ) -> Callable[[Callable[..., Any]], Selector]:
     """Make `function(kernel, pool, k, **keywords)` a selector, with masks, statuses and transforms.
 
-    The function is compiled. It gets an `Operator` and a `Pool`, and may assume finite data,
-    keywords in range, and at least k ≥ 1 candidates. It returns k distinct candidates, as an array
-    or as `Picks`. If it has a parameter `key`, it gets the caller's; without a default, the caller
-    must then give one.
+    The function is compiled. It gets an `Operator`, which is the n × n kernel matrix, and a `Pool`,
+    which holds masks of the rows that are valid, labelled, and candidates for a pick. It may assume
+    finite data, keywords in range, and at least k ≥ 1 candidates. It returns k distinct candidates,
+    as an array or as `Picks`. If it has a parameter `key`, it gets the caller's; without a default,
+    the caller must then give one.
 
-    An eager call pads the rows, so that similar sizes share a program. Count rows with
-    `pool.valid`, not with `kernel.size`.
+    A call outside `jit` pads the rows, so that similar sizes share a compiled program. Count rows
+    with `pool.valid`, not with `kernel.size`.
 
     Args:
-        kernel: Makes a kernel of bare features.
+        kernel: The function that makes a kernel when the caller passes features.
         cost: 1, 2 or 3, if the time grows as n, n² or n³. The higher it is, the less padding.
-        slots: Whether similar k share a program too. The function then gets a larger k, the
-            length of its result, of which `pool.k` picks count. A function of k gives that length.
+        slots: Whether similar k share a program too. The function's k is then rounded up, and is
+            the length of its result. Only the first `pool.k` picks count, as many as the caller
+            asked for. To round in your own way, pass a function from k to that length.
         differentiable: Whether gradients may flow into `info`.
         reads_kernel: False if the data need only be checked, which compiles sooner.
         keywords: A `Real`, `PerRow` or `Static` for each further parameter. With
@@ -66,6 +68,7 @@ def selector(
 
 
 def _check_declarations(function: Callable[..., Any], keywords: dict[str, Keyword]) -> None:
+    """Refuse a declaration that is no `Keyword`, and a parameter that has no declaration."""
     for name, kind in keywords.items():
         if not isinstance(kind, Keyword):
             raise SelectionError(f"Declare {name} as extend.Real, PerRow or Static, not {kind!r}.")

@@ -17,6 +17,10 @@ def indices_from(
     random_state: np.random.RandomState,
     **keywords: Any,
 ) -> np.ndarray:
+    """The rows that `selector` picks, or `select` if it is None, as NumPy integers.
+
+    Its key is drawn from `random_state`. A failed selection raises, and empty slots are left out.
+    """
     key = jax.random.key(random_state.randint(2**31 - 1))
     picked = (selector or select)(features, k, key=key, **keywords)
     if isinstance(picked, Selection):

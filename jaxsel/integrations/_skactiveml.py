@@ -70,8 +70,9 @@ class SelectorStrategy(SingleAnnotatorPoolQueryStrategy):
             candidates: The indices to choose among, or new rows of features, which the result then
                 indexes. Other unlabelled rows have no effect. The default is all unlabelled rows.
             batch_size: How many to choose.
-            return_utilities: Whether to also return a row for each pick, in which it has 1, the
-                remaining candidates 0, and the rest NaN.
+            return_utilities: Whether to also return scikit-activeml's utilities, with a row for
+                each pick. In it that pick has 1, the candidates that remain have 0, and all other
+                items have NaN.
         """
         _refuse_chunks()
         if candidates is not None and np.ndim(candidates) == 1:
@@ -109,7 +110,12 @@ class SelectorStrategy(SingleAnnotatorPoolQueryStrategy):
 
 
 def _refuse_chunks() -> None:
-    """The wrapper's calls look like any other, so only the stack shows it, in a worker too."""
+    """Raise if `query` was called by scikit-activeml's `ParallelUtilityEstimationWrapper`.
+
+    That wrapper queries chunks of the candidates separately, and compares their utilities, but ours
+    are only 0 and 1. Its calls look like any other, so we look for it on the call stack, where it
+    shows in a parallel worker too.
+    """
     wrapper = ParallelUtilityEstimationWrapper.__name__
     callers = (
         frame.f_code.co_qualname for frame, _ in traceback.walk_stack(inspect.currentframe())
@@ -122,7 +128,7 @@ def _refuse_chunks() -> None:
 
 
 def _as_positions(candidates: np.ndarray, size: int) -> np.ndarray:
-    """Indices, of which the negative ones count from the end."""
+    """Row indices with each negative one counted from the end, as in NumPy. A mask is refused."""
     if candidates.dtype == bool or np.any(candidates < -size):
         raise SelectionError(
             f"candidates must be indices from {-size} to {size - 1}, or rows of features. "
@@ -132,6 +138,10 @@ def _as_positions(candidates: np.ndarray, size: int) -> np.ndarray:
 
 
 def _predict(clf: Any, training: tuple[Any, Any] | None, rows: np.ndarray) -> np.ndarray:
+    """A classifier's probabilities for `rows`, or for a list of classifiers, a stack of them.
+
+    If `training` is a pair (X, y), a clone of each classifier is first fitted to it.
+    """
     if isinstance(clf, list | tuple):
         return np.stack([_predict(member, training, rows) for member in clf])
     return (clf if training is None else clone(clf).fit(*training)).predict_proba(rows)

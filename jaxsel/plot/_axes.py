@@ -14,4 +14,5 @@ def axes(ax: Any, size: tuple[float, float] = (5.5, 3.8)) -> Any:
 
 
 def named(values: Any, default: str) -> dict[str, Any]:
+    """A mapping as a dict, or a single value as a dict with the one key `default`."""
     return dict(values) if isinstance(values, Mapping) else {default: values}

@@ -12,7 +12,7 @@ from ._axes import axes, named
 
 
 def learning_curves(results: Results, *, ax: Any = None) -> Any:
-    """The mean test score against the budget, in a band of one standard error.
+    """The mean test score against the number of rows chosen, in a band of one standard error.
 
     There is a curve for each selector, model and cell of the grid. Narrow them with `results.at`.
     """
@@ -36,7 +36,10 @@ def learning_curves(results: Results, *, ax: Any = None) -> Any:
 
 
 def heat_map(results: Results, *, ax: Any = None) -> Any:
-    """The test score over two axes, averaged over splits and budgets. Failed cells are blank."""
+    """The test score over two axes of the results, such as two hyperparameters.
+
+    Scores are averaged over splits and budgets. A square is blank if any of its scores failed.
+    """
     results = results.average("budget") if "budget" in results.axes else results
     names = [name for name in results.axes if name != "split"]
     if len(names) != 2:
@@ -59,8 +62,10 @@ def convergence(runs: Any, *, ax: Any = None) -> Any:
     """A solver's error against its steps, on a log scale.
 
     Args:
-        runs: The `Selection` from a `vmap` over `tol`, whose `info.gap` or `info.residual` is
-            drawn; or the error after each step of your own loop; or a dict that names several.
+        runs: The `Selection` from a `vmap` of a selector over `tol`, whose `info.gap` or
+            `info.residual` is drawn against `info.steps`; or an array of the error after each
+            step of your own loop; or a dict that names several of either.
+        ax: The axes to draw on.
     """
     ax = axes(ax)
     for name, run in named(runs, "").items():

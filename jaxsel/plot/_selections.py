@@ -91,7 +91,10 @@ def class_balance(labels: Any, selections: Any, *, ax: Any = None) -> Any:
 
 
 def explanation(explained: Explanation, *, ax: Any = None) -> Any:
-    """The mean distance to the nearest pick as picks are added, over the rows that each stands for.
+    """How well the picks cover the rows, pick by pick.
+
+    A line shows the rows' mean distance to their nearest pick, as picks are added. Bars show how
+    many rows each pick stands for.
 
     Args:
         explained: The result of `jaxsel.explain`.
@@ -111,7 +114,10 @@ def explanation(explained: Explanation, *, ax: Any = None) -> Any:
 
 
 def _rows(selection: Any, size: int) -> np.ndarray:
-    """The indices in all filled slots."""
+    """The chosen rows as a flat array, from a `Selection`, a mask or indices.
+
+    An index equal to `size` marks an empty slot, and is left out.
+    """
     if isinstance(selection, Selection) and selection._size != size:
         raise SelectionError(f"The selection is from {selection._size} rows, but there are {size}.")
     rows = np.ravel(selection.indices if isinstance(selection, Selection) else selection)
@@ -128,6 +134,7 @@ def _as_text(name: Any) -> str:
 
 
 def _classes(labels: Any, size: int) -> tuple[np.ndarray, tuple[Any, ...]]:
+    """Each item's position among the sorted classes, negative if it has none; and those classes."""
     codes, classes = as_classes(labels, None)
     if len(codes) != size:
         raise SelectionError(f"There are {len(codes)} labels for {size} items.")
@@ -135,7 +142,10 @@ def _classes(labels: Any, size: int) -> tuple[np.ndarray, tuple[Any, ...]]:
 
 
 def _plane(features: Any) -> np.ndarray:
-    """Two coordinates for each item. Rows with NaN, such as padding, are not drawn."""
+    """Each item's first two principal components, shape (n, 2). Up to two columns stay as they are.
+
+    Dense rows with NaN, such as padding, stay NaN, and so are not drawn.
+    """
     if scipy.sparse.issparse(features) and min(features.shape) > 2:
         as_operator = scipy.sparse.linalg.aslinearoperator
         mean = np.asarray(features.mean(axis=0), float).reshape(1, -1)
