@@ -1,5 +1,9 @@
 """Training on diverse mini-batches: DM-SGD and DM-SVI (Zhang, Kjellström and Mandt 2017).
 
+These are stochastic gradient descent and stochastic variational inference, with each batch drawn
+from a k-DPP: a law over sets of k items, under which similar items seldom come together. A
+*process* is any such source of batches, be it a k-DPP or a baseline such as `stratified`.
+
 >>> import jax, numpy as np
 >>> from jaxsel import train
 >>> X = np.random.default_rng(0).normal(size=(1000, 16))

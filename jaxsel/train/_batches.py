@@ -1,4 +1,7 @@
-"""The batch of each step, for compiled loops and for Python ones."""
+"""The batch of each training step, for compiled loops and for Python ones.
+
+Step t draws its batch with the key `fold_in(key, t)`, so a batch does not depend on earlier ones.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +23,9 @@ CHUNK = 32  # batches drawn in one call, which spreads the cost of calling
 
 
 def batch_at(process: Any, key: jax.Array, step: Any) -> Selection[None]:
-    """The batch of one step. It depends on nothing else, so a resumed run sees the same batches.
+    """The batch of one training step, as a `Selection` whose `indices` have shape (k,).
+
+    It depends on these three arguments alone, so a resumed run sees the same batches.
 
     Args:
         process: From `dpp.prepare`, `diversified`, `stratified`, `weighted` or `uniform`.
@@ -42,12 +47,16 @@ def batch_at(process: Any, key: jax.Array, step: Any) -> Selection[None]:
 
 @compiled()
 def draw(sampler: Sampler, key: jax.Array, step: jax.Array) -> Selection[None]:
+    """The batch of one step, from checked arguments. A fault goes into its status, unraised."""
     indices, diagnosis = sampler._draw(jax.random.fold_in(key, step))
     return conclude(indices, sampler.size, None, diagnosis)
 
 
 def spare_key(key: jax.Array) -> jax.Array:
-    """A key that no step uses. `split` would give those of the first steps."""
+    """A key derived from the run's key, for other uses than drawing a batch.
+
+    It folds in a number above every step's. `jax.random.split` would give the first steps' keys.
+    """
     return jax.random.fold_in(key, np.uint32(_STEP_LIMIT + 1))
 
 
@@ -78,7 +87,9 @@ class _Batches:
 
 @compiled()
 def draw_chunk(sampler: Sampler, key: jax.Array, first: np.int32) -> Selection[None]:
-    # Not vmap: it would round differently from a single draw, and wait for the slowest.
+    """The batches of the `CHUNK` steps from `first` on, with indices of shape (CHUNK, k)."""
+    # A loop and not `vmap`, which would round differently from a single draw, and would make every
+    # draw wait for the slowest.
     steps = first + jnp.arange(CHUNK, dtype=jnp.int32)
     return jax.lax.map(lambda step: draw(sampler, key, step), steps)
 

@@ -12,7 +12,7 @@ from ._rows import SparseRows, by_rows
 
 
 def as_data(data: Any, size: int) -> Any:
-    """The same pytree, with an array or sparse rows for each table."""
+    """`data` with each table as a JAX array or as `SparseRows`, checked to have `size` rows."""
 
     def convert(path: jax.tree_util.KeyPath, table: Any) -> jax.Array | SparseRows:
         name = f"data{jax.tree_util.keystr(path)}"
@@ -28,14 +28,18 @@ def as_data(data: Any, size: int) -> Any:
 
 
 def _is_table(node: Any, size: int) -> bool:
-    """A list is a table if it holds rows or bare numbers. Otherwise it holds tables, as [X, y]."""
+    """Whether a node of the pytree is one table, and not a container of tables.
+
+    A sparse matrix is a table. So is a list of `size` rows, or of bare numbers. Any other list
+    holds tables, as [X, y] does.
+    """
     if isinstance(node, list):
         return len(node) == size or all(map(np.isscalar, node))
     return is_sparse(node)
 
 
 def _as_dense(table: Any, name: str) -> jax.Array:
-    """Integers keep their type, since they may be labels or tokens."""
+    """A table as a JAX array. Integers stay integers, since they may be labels or tokens."""
     array = as_array(table)
     if isinstance(array, jax.Array):
         return array

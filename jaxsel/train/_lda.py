@@ -1,4 +1,22 @@
-"""The local step of variational inference for LDA (Hoffman, Blei and Bach 2010)."""
+"""The local step of variational inference for latent Dirichlet allocation (LDA).
+
+The source is Hoffman, Blei and Bach 2010. Here d is a document, w a word and k a topic.
+
+- n_dw is the count of the word in the document.
+- β_k is the topic's distribution over words. Its posterior is Dirichlet(λ_k), and λ is `topics`.
+- θ_d is the document's distribution over topics. Its prior is Dirichlet(α), its posterior is
+  Dirichlet(γ_d), and γ is `mixtures`.
+- φ_dwk is the probability that the word, in that document, comes from topic k.
+
+With λ fixed, start from γ = 1 and repeat until γ_d settles:
+
+1. φ_dwk ∝ exp(E[log θ_dk]) · exp(E[log β_kw]), normalised over k. We call the first factor
+   `leanings` and the second `affinities`. With ψ the digamma function, E[log β_kw] = ψ(λ_kw) −
+   ψ(Σ_w λ_kw), and likewise for θ and γ.
+2. γ_dk = α + Σ_w n_dw φ_dwk.
+
+φ is never stored whole. It is computed for one `Tile` of the nonzero counts at a time.
+"""
 
 from typing import Any
 
@@ -15,6 +33,7 @@ from .._core.status import Diagnosis, Status, require
 from .._core.tracing import is_traced
 from ._rows import SparseRows, Tile, by_rows
 
+# The number of updates so far, γ, and a mask of the documents that have not settled.
 _State = tuple[jax.Array, jax.Array, jax.Array]
 
 
@@ -29,6 +48,8 @@ def as_counts(counts: Any) -> SparseRows:
 
 
 def check_counts(counts: SparseRows, valid: jax.Array | bool) -> Diagnosis:
+    """A check that no `valid` document has a count that is negative, NaN or infinite."""
+
     def rows_with(faulty: jax.Array) -> jax.Array:
         return valid & (jnp.diff(jnp.pad(faulty.cumsum(), (1, 0))[counts.starts]) > 0)
 
@@ -47,31 +68,47 @@ def check_counts(counts: SparseRows, valid: jax.Array | bool) -> Diagnosis:
 
 
 def word_affinities(topics: jax.Array) -> jax.Array:
-    """exp E[log β], shape (words, topics), up to a factor for each word."""
+    """exp(E[log β_kw]) from λ, shape (words, topics), scaled so each word's largest entry is 1."""
     return _relative((digamma(topics) - digamma(topics.sum(axis=1, keepdims=True))).T)
 
 
 def _relative(logs: jax.Array) -> jax.Array:
-    """φ does not depend on a row's scale, and with this one no rare word underflows."""
+    """exp(logs), with each row divided by its largest entry.
+
+    φ is normalised over the topics, so it does not depend on a row's scale. With this scale, the
+    row of a rare word does not underflow to zeros.
+    """
     return jnp.exp(logs - logs.max(axis=1, keepdims=True))
 
 
 def _assign(tile: Tile, affinities: jax.Array, leanings: jax.Array) -> jax.Array:
-    """n_dw φ_dwk, where φ_dwk ∝ exp(E[log θ_dk] + E[log β_kw]). Shape (pieces, width, topics)."""
+    """n_dw φ_dwk for each count in a tile, shape (pieces, width, topics).
+
+    `affinities` has shape (words, topics), and `leanings` has shape (documents, topics).
+    """
     joint = affinities[tile.columns] * leanings[tile.owners, None]
     return joint * (tile.values.astype(joint.dtype) / safe_divisor(joint.sum(axis=2)))[..., None]
 
 
 @record
 class Inference:
-    """How the topic mixtures of documents are inferred."""
+    """The settings with which each document's topic mixture γ_d is inferred.
 
-    prior: jax.Array  # α
+    Attributes:
+        prior: α.
+        tol: A document has settled once the mean absolute change in γ_d is below this.
+        max_steps: The most updates of γ.
+    """
+
+    prior: jax.Array
     tol: jax.Array
     max_steps: int = static()
 
     def infer(self, counts: SparseRows, documents: jax.Array, affinities: jax.Array) -> jax.Array:
-        """Iterate γ_dk = α + Σ_w n_dw φ_dwk. A document drops out when it has settled."""
+        """γ for the rows `documents` of `counts`, shape (documents, topics).
+
+        It iterates γ_dk = α + Σ_w n_dw φ_dwk. A document that has settled is no longer updated.
+        """
 
         def update(state: _State) -> _State:
             step, mixtures, moving = state
@@ -99,7 +136,11 @@ def topic_counts(
     mixtures: jax.Array,
     weights: jax.Array,
 ) -> jax.Array:
-    """Σ_d weight_d n_dw φ_dwk, shape (topics, words)."""
+    """The expected count of each word in each topic, Σ_d weight_d n_dw φ_dwk.
+
+    The shape is (topics, words). The sum is over the rows `documents` of `counts`, for each of
+    which `mixtures` holds γ_d and `weights` a weight.
+    """
     leanings = _relative(digamma(mixtures))
 
     def add(total: jax.Array, tile: Tile) -> jax.Array:

@@ -1,4 +1,8 @@
-"""What a law over batches does to the objective, known before training."""
+"""What a source of batches does to the objective of training, computed without a draw.
+
+All of it follows from π_i, the expected number of times that item i is in a batch of k. Where a
+batch has no repeats, that is the item's inclusion probability.
+"""
 
 from typing import Any
 
@@ -21,8 +25,8 @@ def diversified_risk(process: Any, losses: Any) -> jax.Array:
     π_i is the probability that item i is in a batch, or for `weighted` its expected count there.
 
     Args:
-        process: What `batch_at` takes.
-        losses: ℓ, shape (n,). Those of padding are ignored.
+        process: From `dpp.prepare`, `diversified`, `stratified`, `weighted` or `uniform`.
+        losses: Each item's loss ℓ_i, shape (n,). Those of padding are ignored.
 
     >>> from jaxsel import train
     >>> process = train.stratified(["cat", "cat", "cat", "bee"], 2)
@@ -40,6 +44,7 @@ def _risk(sampler: Sampler, losses: jax.Array) -> jax.Array:
 
 
 def per_item(values: Any, name: str, size: int) -> jax.Array:
+    """The argument called `name` as a real JAX array, checked to have shape (size,)."""
     array = as_real(values, name)
     if array.shape != (size,):
         raise SelectionError(f"{name} must have shape ({size},), one per item, not {array.shape}.")
@@ -47,7 +52,9 @@ def per_item(values: Any, name: str, size: int) -> jax.Array:
 
 
 def unbiased_weights(process: Any) -> jax.Array:
-    """k / (n π_i), shape (n,), which undoes the preferences of the process.
+    """The loss weights k / (n π_i), shape (n,), which undo the preferences of the process.
+
+    π_i is the probability that item i is in a batch of k, or for `weighted` its expected count.
 
     The mean of weight × loss over a batch is unbiased for the ordinary risk (1/n) Σ ℓ_i, and so
     is its gradient. Padding has weight 0, and does not count towards n. An item that can never be
@@ -82,8 +89,8 @@ class ClassShares:
 
     Attributes:
         classes: The labels, sorted.
-        in_data: Shape (classes,), summing to 1.
-        in_batch: The expected shares, likewise.
+        in_data: Each class's share of the valid rows, shape (classes,), summing to 1.
+        in_batch: Each class's expected share of a batch, shape (classes,), summing to 1.
     """
 
     classes: tuple[Any, ...] = static()
@@ -104,7 +111,8 @@ def class_shares(process: Any, labels: Any, *, classes: int | None = None) -> Cl
     """Each class's expected share of a batch, beside its share of the data. No draw is made.
 
     Args:
-        process: What `batch_at` takes. It need not have seen the labels.
+        process: From `dpp.prepare`, `diversified`, `stratified`, `weighted` or `uniform`. It need
+            not have seen the labels.
         labels: One class per item: integers, strings or the like.
         classes: The number of classes, needed only if `labels` is traced.
 
@@ -123,6 +131,7 @@ def class_shares(process: Any, labels: Any, *, classes: int | None = None) -> Cl
 
 @compiled("classes")
 def _shares(sampler: Sampler, codes: jax.Array, classes: int) -> tuple[list[jax.Array], Diagnosis]:
+    """Each class's share of the valid rows and of Σ π_i, each shape (classes,); and the checks."""
     diagnosis = sampler._diagnosis | check_classes(codes >= 0, sampler._candidates)
     masses = sampler._candidates.astype(jnp.int32), sampler._probabilities()
     totals = [jax.ops.segment_sum(mass, codes, classes) for mass in masses]

@@ -1,4 +1,9 @@
-"""Sparse rows, read at a cost that follows their entries and not the longest row."""
+"""Reading some rows of a sparse matrix in compiled code, at a cost that follows their entries.
+
+Compiled code needs fixed shapes, and padding every row to the longest would waste most of the work.
+So each requested row is cut into *pieces* of `_WIDTH` stored entries, and a loop handles one *tile*
+of `_PIECES` pieces at a time. Only the loop's length depends on the rows.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
@@ -14,12 +19,14 @@ from .._core.tracing import is_traced
 
 T = TypeVar("T")
 
-# Rows are cut into pieces of one width, and a tile of pieces is handled at a time.
+# The entries in a piece, and the pieces in a tile.
 _WIDTH = 16
 _PIECES = 32
 
 
 class Tile(NamedTuple):
+    """The stored entries that one step of `SparseRows.fold` handles."""
+
     owners: jax.Array  # (pieces,): which of the requested rows each piece is from
     columns: jax.Array  # (pieces, width)
     values: jax.Array  # (pieces, width), zero past the end of a row
@@ -27,7 +34,11 @@ class Tile(NamedTuple):
 
 @record
 class SparseRows:
-    """A matrix in compressed sparse row form."""
+    """A matrix in compressed sparse row form.
+
+    Row i has the entries `starts[i]:starts[i + 1]` of `columns` and `values`. Entries past the last
+    row's are padding.
+    """
 
     starts: jax.Array
     columns: jax.Array
@@ -37,7 +48,11 @@ class SparseRows:
     def fold(
         self, add: Callable[[T, Tile], T], total: T, indices: jax.Array, wanted: jax.Array | bool
     ) -> T:
-        """Accumulate `add` over the entries of those rows `indices` that are `wanted`."""
+        """Run `total = add(total, tile)` over the tiles of the rows `indices`, and return `total`.
+
+        `wanted` is a mask over `indices`, or True for all. The other rows are skipped at no cost. A
+        tile's `owners` are positions in `indices`.
+        """
         starts = self.starts[indices]
         stops = jnp.where(wanted, self.starts[indices + 1], starts)
         pieces = -((starts - stops) // _WIDTH)
@@ -64,7 +79,11 @@ class SparseRows:
 
 
 def by_rows(table: Any) -> SparseRows:
-    """Any sparse matrix, with its entries padded so that similar ones share a compilation."""
+    """Any sparse matrix as `SparseRows`.
+
+    The number of stored entries is padded to a power of two, at least 1,024, so that similar
+    matrices share a compiled program.
+    """
     matrix = cast(BCOO, as_features(table))
     (size, width), xp = matrix.shape, jnp if is_traced(matrix) else np
     padding = 0, 2 ** max(matrix.nse.bit_length(), 10) - matrix.nse

@@ -30,7 +30,9 @@ class Sampler(abc.ABC):
     """
 
     k: int = static()
+    # The mask of the rows that may be drawn, shape (n,).
     _candidates: jax.Array = field(repr=False)
+    # The outcome of the checks on the arguments that the sampler was made from.
     _diagnosis: Diagnosis = field(repr=False)
 
     @property
@@ -43,7 +45,10 @@ class Sampler(abc.ABC):
 
     @abc.abstractmethod
     def _probabilities(self) -> jax.Array:
-        """Each item's probability of being in a batch."""
+        """Each item's expected count in a batch, shape (n,), which sums to k.
+
+        Where a batch has no repeats, that is the item's probability of being in it.
+        """
 
 
 @record
@@ -61,7 +66,7 @@ class Determinantal(Sampler):
 
 
 def as_sampler(process: Any) -> Sampler:
-    """One sampler, from a sampler or a prepared k-DPP."""
+    """The argument `process` as a `Sampler`. The result of `dpp.prepare` is wrapped in one."""
     if isinstance(process, dpp.Process):
         if not process.k:
             raise SelectionError(

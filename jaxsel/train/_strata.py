@@ -1,4 +1,16 @@
-"""Stratified and uniform batches: the baselines, and the label kernel's rule at weight 1."""
+"""Stratified and uniform batches: the baselines for k-DPP batches.
+
+`diversified` uses them too, where its kernel is of the labels alone and k exceeds the number of
+classes. Uniform batches are stratified batches of one class. With n_c items in class c:
+
+1. Find the *level*: the largest L ≤ k with Σ_c min(n_c, L) ≤ k. Class c always gives min(n_c, L)
+   items, its *quota*.
+2. For each batch, give the slots that are left over to random classes that have more, one each.
+3. Draw each class's items without replacement by Floyd's algorithm. To draw q of n positions: for j
+   from n − q to n − 1, draw t uniformly from 0 to j, and take t, or j if t is taken already.
+
+A draw takes time k², plus a shuffle of the classes, and makes no pass over the items.
+"""
 
 from dataclasses import field
 from typing import Any
@@ -19,11 +31,11 @@ class Strata(Sampler):
     """Batches that take equally many items from each class, as far as the classes have them."""
 
     _members: jax.Array = field(repr=False)  # the rows, class by class, and then the padding
-    _sizes: jax.Array = field(repr=False)
+    _sizes: jax.Array = field(repr=False)  # the number of valid rows in each class
     _level: jax.Array = field(repr=False)  # every class gives this many, or all that it has
 
     def _quotas(self) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """What each class always gives, which classes have more, and the slots left over."""
+        """Each class's quota, a mask of the classes that have more items, and k − Σ quotas."""
         quotas = jnp.minimum(self._sizes, self._level)
         return quotas, self._sizes > quotas, self.k - quotas.sum()
 
@@ -35,12 +47,14 @@ class Strata(Sampler):
         return jnp.zeros(len(classes)).at[self._members].set(chances[classes])
 
     def _draw(self, key: jax.Array) -> tuple[jax.Array, Diagnosis]:
-        """Floyd's sampling without replacement in each class, with no pass over the items."""
+        """One batch, shape (k,), by steps 2 and 3 above; and the checks on the arguments."""
         first, second = jax.random.split(key)
         quotas, has_more, spare = self._quotas()
         order = jax.random.permutation(first, len(quotas))
         quotas = quotas.at[order].add(has_more[order] & (has_more[order].cumsum() <= spare))
 
+        # Positions are in `_members`. Each slot of the batch belongs to a class, and has Floyd's j
+        # as `newest` and t as `proposed`.
         slots = jnp.arange(self.k)
         classes = jnp.repeat(jnp.arange(len(quotas)), quotas, total_repeat_length=self.k)
         ends = self._sizes.cumsum()[classes]
@@ -95,9 +109,11 @@ def uniform(size: int, k: int, *, valid: Any = None) -> Sampler:
 
 @compiled("classes", "k")
 def strata_of(codes: jax.Array, valid: jax.Array, classes: int, k: int) -> Strata:
+    """The sampler of stratified batches, from each row's class as an integer below `classes`."""
     diagnosis = check_classes(codes >= 0, valid) | check_count(k, valid)
     codes = jnp.where(valid, codes, classes)
     sizes = jnp.bincount(codes, length=classes)
+    # Σ_c min(n_c, L) for L = 1, …, k. It never falls, so the level is the count of those up to k.
     totals = jnp.minimum(sizes[:, None], jnp.arange(1, k + 1)).sum(axis=0)
     members = jnp.argsort(codes).astype(jnp.int32)
     return Strata(k, valid, diagnosis, members, sizes, jnp.sum(totals <= k))

@@ -1,4 +1,18 @@
-"""DM-SVI (Zhang, Kjellström and Mandt 2017, Algorithm 2)."""
+"""DM-SVI: stochastic variational inference for a topic model (LDA), on diverse batches.
+
+The source is Zhang, Kjellström and Mandt 2017, Algorithm 2 (https://arxiv.org/abs/1705.00607).
+There are D documents, and n_dw is the count of word w in document d. λ, of shape (topics, words),
+holds the Dirichlet parameters of each topic's posterior over words, and η is their prior. For t =
+1, 2, …:
+
+1. Draw a batch of k documents.
+2. With λ fixed, infer φ_dwj, the probability that word w of document d comes from topic j.
+   `_lda.py` does that.
+3. Estimate λ as if all D documents were like the batch: λ̃_jw = η + (D / k) Σ_d n_dw φ_dwj. If the
+   caller gives weights, each document's term is multiplied by its weight.
+4. Set λ ← (1 − ρ) λ + ρ λ̃, with the step size ρ = (τ₀ + t)^−κ. That is a step along the natural
+   gradient of the variational bound.
+"""
 
 from typing import Any
 
@@ -47,19 +61,23 @@ def dm_svi(
 ) -> TopicModel:
     """Fit LDA by online variational inference, on the batches of `batches(process, key, steps)`.
 
-    With D documents, the t-th batch (t = 1, 2, …) gives λ̃ = η + (D/k) Σ n_dw φ_dwk, and
-    λ ← (1 − ρ) λ + ρ λ̃ with ρ = (τ₀ + t)^−κ. With `train.uniform` this is ordinary SVI.
+    LDA is latent Dirichlet allocation, a topic model. λ, of shape (topics, words), holds the
+    Dirichlet parameters of each topic's posterior. Word w occurs n_dw times in document d, and
+    φ_dwj is the inferred probability that it comes from topic j. With D documents, the t-th batch
+    of k (t = 1, 2, …) gives λ̃_jw = η + (D/k) Σ_d n_dw φ_dwj, and λ ← (1 − ρ) λ + ρ λ̃ with
+    ρ = (τ₀ + t)^−κ. With `train.uniform` this is ordinary stochastic variational inference.
 
     Args:
         process: From `dpp.prepare`, `diversified`, `stratified`, `weighted` or `uniform`.
         key: One JAX key for the whole run.
         steps: How many steps, or a `range` of them, to resume a run.
-        counts: Documents by words, sparse or dense.
+        counts: The word counts n_dw, shape (documents, words), sparse or dense.
         topics: How many topics, or the λ to start from, such as an earlier `model.topics`.
-        doc_topic_prior: α, by default 1 / topics.
-        topic_word_prior: η, by default 1 / topics.
-        learning_offset: τ₀.
-        learning_decay: κ in [0, 1]. Convergence needs over 0.5.
+        doc_topic_prior: α, the Dirichlet prior on each document's mixture of topics. The default
+            is 1 / topics.
+        topic_word_prior: η, the Dirichlet prior on each topic's words. The default is 1 / topics.
+        learning_offset: τ₀ ≥ 0. A larger one makes the first steps smaller.
+        learning_decay: κ in [0, 1], how fast the steps shrink. Convergence needs κ > 0.5.
         weights: A factor for each document, shape (n,), such as `unbiased_weights(process)`.
         tol: A document's mixture has settled once its mean change is below this.
         max_steps: The most updates of one document's mixture.
@@ -97,6 +115,10 @@ def dm_svi(
 
 
 def _as_topics(topics: Any, key: jax.Array, counts: SparseRows) -> jax.Array:
+    """The λ to start from, shape (topics, words).
+
+    Given a number of topics, each entry is drawn from a gamma law with mean 1 and deviation 0.1.
+    """
     words = counts.shape[1]
     if np.ndim(topics) == 0:
         shape = as_count(topics, "topics", minimum=1), words
@@ -109,14 +131,17 @@ def _as_topics(topics: Any, key: jax.Array, counts: SparseRows) -> jax.Array:
 
 @record
 class _Ascent:
-    """One step along the natural gradient."""
+    """Steps 2 to 4 above, as a function from λ, a batch and the step's number to the next λ.
+
+    Steps are numbered from 0, so t is `step + 1`.
+    """
 
     counts: SparseRows
-    copies: jax.Array  # how many documents each one stands for
+    copies: jax.Array  # each document's factor in λ̃: D / k times its weight, shape (n,)
     inference: Inference
     prior: jax.Array  # η
-    offset: jax.Array
-    decay: jax.Array
+    offset: jax.Array  # τ₀
+    decay: jax.Array  # κ
 
     @numerical_settings()
     def __call__(self, topics: jax.Array, batch: jax.Array, step: jax.Array) -> tuple[Any, None]:
@@ -135,6 +160,10 @@ def _admit(
     sampler: Sampler,
     max_steps: int,
 ) -> tuple[_Ascent, Diagnosis]:
+    """The update for one step, and the checks on the sampler, weights, counts and settings.
+
+    `values` holds the starting λ and the real-valued settings, by the names in `_RANGES`.
+    """
     dtype = values["topics"].dtype
     values = {name: value.astype(dtype) for name, value in values.items()}
     diagnosis = check_input(sampler, weights) | check_counts(counts, sampler._candidates)
@@ -154,6 +183,7 @@ def _admit(
 
 @compiled()
 def _conclude(topics: jax.Array, inference: Inference, diagnosis: Diagnosis) -> TopicModel:
+    """The fitted model. Its topics are NaN if a check failed, or if any is not finite."""
     diagnosis |= require(
         jnp.isfinite(topics).all(),
         Status.OUT_OF_PRECISION,

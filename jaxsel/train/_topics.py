@@ -74,6 +74,7 @@ class TopicModel:
         return words[np.asarray(columns)]
 
     def _single(self) -> jax.Array:
+        """`topics`, checked to be those of one model, and not of a stack of them from `vmap`."""
         if self.topics.ndim != 2:
             raise SelectionError("This is a stack of models. Call the method under jax.vmap.")
         return self.topics
@@ -81,8 +82,10 @@ class TopicModel:
 
 @compiled()
 def _proportions(model: TopicModel, counts: SparseRows) -> tuple[jax.Array, Diagnosis]:
+    """Each document's inferred topic shares, shape (documents, topics); and the checks."""
     size, affinities = counts.shape[0], word_affinities(model.topics)
     width = min(size, _DOCUMENTS)
+    # The last block is filled up with repeats of the last document, which are cut off below.
     blocks = jnp.minimum(jnp.arange(size + -size % width), size - 1).reshape(-1, width)
     mixtures = jax.lax.map(lambda block: model._inference.infer(counts, block, affinities), blocks)
     mixtures = mixtures.reshape(-1, len(model.topics))[:size]

@@ -75,9 +75,11 @@ class Weighted(Sampler):
 
 @compiled("k")
 def _with_tree(weights: jax.Array, valid: jax.Array, k: int) -> Weighted:
+    """The sampler with its tree of sums. The leaves are padded with zeros to a power of two."""
     size = len(weights)
     weights, diagnosis = Importance().admit(weights, "weights", Rows(size, valid, weights.dtype))
-    # In two steps, since XLA divides by the reciprocal, and that of a huge weight is flushed to 0.
+    # Divide by the largest weight, so that no sum overflows. It is done as two divisions by the
+    # square root, since XLA multiplies by the reciprocal, and a huge weight's is flushed to 0.
     shares = rescale(weights, jnp.sqrt(weights.max()), -2)
     levels = [jnp.pad(shares, (0, 2 ** (size - 1).bit_length() - size))]
     while len(levels[0]) > 1:
