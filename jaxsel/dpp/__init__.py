@@ -1,5 +1,9 @@
 """Determinantal point processes: P(S) ∝ det L_S. Decompose once, draw many times.
 
+L is a positive semi-definite kernel on n items, and L_S is its submatrix on a subset S. Similar
+items make the determinant small, so they are seldom drawn together. A k-DPP draws only subsets of
+k items, and a DPP of variable size draws any.
+
 >>> import jax, numpy as np
 >>> from jaxsel import dpp, kernels
 >>> features = np.random.default_rng(0).normal(size=(1000, 16))

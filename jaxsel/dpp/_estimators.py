@@ -1,4 +1,16 @@
-"""Gradients of a loss on the drawn items, in the kernel that drew them."""
+"""Gradients of a loss f on a drawn subset S, with respect to the kernel L of the DPP that drew it.
+
+A draw has no derivative, so each of the two estimators attaches one.
+
+- `expectation` uses the score function: ∇ E f(S) = E[(f(S) − b) ∇ log P(S)]. The baseline b of each
+  draw is the mean of f over the other draws, which lowers the variance and adds no bias.
+- `straight_through` returns the draw as a mask of 0s and 1s, and gives it the derivative of its
+  expectation, the inclusion probabilities (Ahmed et al. 2023; https://arxiv.org/abs/2210.01941).
+
+Both reach L through its `Parts`: the eigenvalues λ, the eigenvectors U, and a matrix of zeros that
+carries the derivative between equal eigenvalues. Some functions here are passed to
+`with_derivative`, which uses only their derivative and ignores their value.
+"""
 
 from __future__ import annotations
 
@@ -87,6 +99,7 @@ def _prepared(
     labeled: ArrayLike | None,
     valid: ArrayLike | None,
 ) -> Process:
+    """The argument `kernel` as a `Process`. One that is prepared already must have this k."""
     if not isinstance(kernel, Process):
         return prepare(kernel, k, labeled=labeled, valid=valid)
     if k != kernel.k or labeled is not None or valid is not None:
@@ -98,6 +111,7 @@ def _prepared(
 
 @compiled("draws")
 def _draw_many(process: Process, key: jax.Array, draws: int) -> tuple[Selection[None], jax.Array]:
+    """Independent draws, and their indices in rising order, shape (draws, slots)."""
     subsets = jax.vmap(sample, (None, 0))(process, jax.random.split(key, draws))
     # The order of a draw depends on the kernel, so a function that saw it would be biased.
     return subsets, jnp.sort(subsets.indices, axis=1)
@@ -105,8 +119,12 @@ def _draw_many(process: Process, key: jax.Array, draws: int) -> tuple[Selection[
 
 @compiled()
 def _average(process: Process, indices: jax.Array, statuses: jax.Array, values: Any) -> Any:
+    """The mean of `values` over the draws, with the score-function term added to its derivative.
+
+    Each leaf of `values` holds f(S) for each row S of `indices`. If any draw failed, all is NaN.
+    """
     parts = process.spectrum._parts
-    # A product, so that the gradient of a failure is NaN too.
+    # Multiply a failure by NaN, so that its gradient is NaN too. `where` would make it zero.
     sound = jnp.where(statuses.any(), jnp.nan, 1)
     values = jax.tree.map(lambda x: x.astype(jnp.result_type(x, parts[0])), values)
     means = jax.tree.map(lambda x: x.mean(axis=0), values)
@@ -116,11 +134,15 @@ def _average(process: Process, indices: jax.Array, statuses: jax.Array, values: 
 
 
 def _score_term(k: int | None, parts: Parts, constants: tuple[jax.Array, Any]) -> Any:
-    """Has the derivative of the mean of (f(S) − b) log P(S), with f and b held fixed."""
+    """A function whose derivative is the mean over the draws of (f(S) − b) ∇ log P(S).
+
+    `constants` holds each draw's indices S and its f(S). For a single draw, b is 0.
+    """
     indices, values = constants
     draws, scores = len(indices), jax.vmap(partial(_log_det, parts))(indices)
     if draws > 1:
-        # The f − b sum to zero, so the normaliser of P drops out.
+        # (f − b) / draws equals (f − mean f) / (draws − 1). These weights sum to zero, so the
+        # normaliser of P, which is the same for every draw, drops out.
         weights = jax.tree.map(lambda x: (x - x.mean(axis=0)) / (draws - 1), values)
     elif k is None:
         weights, scores = values, scores - jnp.log1p(parts[0]).sum()
@@ -130,11 +152,15 @@ def _score_term(k: int | None, parts: Parts, constants: tuple[jax.Array, Any]) -
 
 
 def _log_det(parts: Parts, indices: jax.Array) -> jax.Array:
-    """Has the derivative of log det L_S, which is tr(L_S⁻¹ dL_S)."""
+    """A function whose derivative is that of log det L_S, which is tr(L_S⁻¹ dL_S).
+
+    S is `indices`, in which n marks an empty slot. The value itself is not log det L_S.
+    """
     values, vectors, coupling = parts
     rows = vectors.at[indices].get(mode="fill", fill_value=0)
     empty = jnp.diag(indices == len(vectors)).astype(rows.dtype)
-    # L_S = RᵀR from the factor, whose condition number is the square root of that of L_S.
+    # Get L_S = RᵀR by a QR decomposition of the factor U_S √λ, whose condition number is only the
+    # square root of that of L_S. Each empty slot adds a 1 to the diagonal.
     factor = jax.lax.stop_gradient(jnp.hstack([rows * jnp.sqrt(values), empty]))
     whitened = solve_triangular(jnp.linalg.qr(factor.T, mode="r"), rows, trans="T")
     return jnp.sum((whitened * values + whitened @ coupling) * whitened)
@@ -177,6 +203,7 @@ def straight_through(
 
 @compiled()
 def _mask(process: Process, indices: jax.Array, status: jax.Array) -> jax.Array:
+    """A draw as 0s and 1s, shape (n,), with the derivative of the inclusion probabilities."""
     parts = process.spectrum._parts
     mask = jnp.zeros_like(parts[1][:, 0]).at[indices].set(1, mode="drop")
     if process.k != 0:

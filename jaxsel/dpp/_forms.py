@@ -1,4 +1,9 @@
-"""A DPP from its marginal kernel, or from eigenpairs that are already known."""
+"""A DPP from its marginal kernel K, or from known eigenpairs of its kernel L.
+
+L gives the probability of drawing exactly the subset S: P(S) ∝ det L_S. K gives the probability
+that a draw contains S: det K_S. They are related by L = K (I − K)⁻¹, so they share their
+eigenvectors, and an eigenvalue μ of K is μ / (1 − μ) in L.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -19,7 +24,8 @@ from ._tangents import Parts
 # Faults up to these sizes pass as rounding. They allow for input that was computed in float32.
 _EIGENVALUE_SLACK = 1e-4
 _OVERLAP_SLACK = 1e-3
-# A marginal eigenvalue within this many eps of 0 or 1 is exactly that.
+# An eigenvalue of K counts as exactly 1 within this many eps of 1, and as exactly 0 below this many
+# eps times the largest.
 _ROUNDING = 64
 
 
@@ -53,6 +59,7 @@ def from_eigenpairs(eigenvalues: Any, eigenvectors: Any) -> Spectrum:
 
 @compiled()
 def _sorted_spectrum(values: jax.Array, vectors: jax.Array) -> Spectrum:
+    """The eigenpairs as a `Spectrum`: checked, largest first, and with 0 for rounding errors."""
     dtype = jnp.result_type(values, vectors)
     # XLA would take a minute to multiply constant eigenvectors while it compiles.
     values, vectors = values.astype(dtype), opaque(vectors.astype(dtype))
@@ -94,7 +101,8 @@ def from_marginal(matrix: Any, *, max_size: int | None = None) -> Process:
     Args:
         matrix: K, as a symmetric matrix, a kernel or a `Spectrum`. For K = V Vᵀ, pass
             `kernels.Linear(V)`, and no n × n array is formed.
-        max_size: The slots in a draw, as for `prepare`.
+        max_size: The length of a draw's `indices`, and so the most items that it can hold, as for
+            `prepare`.
 
     >>> import jax
     >>> from jaxsel import dpp
@@ -109,7 +117,7 @@ def from_marginal(matrix: Any, *, max_size: int | None = None) -> Process:
 
 @compiled()
 def _likelihood_spectrum(marginal: Spectrum) -> Spectrum:
-    """The spectrum of L = K (I − K)⁻¹."""
+    """The spectrum of L = K (I − K)⁻¹, from that of the marginal kernel K."""
     shares, vectors, coupling = marginal._parts
     diagnosis = marginal._diagnosis | require(
         shares[0] <= 1 + _EIGENVALUE_SLACK,
@@ -130,6 +138,9 @@ def _likelihood_spectrum(marginal: Spectrum) -> Spectrum:
 
 
 def _odds(marginal: Parts, values: jax.Array) -> Parts:
-    """Has the derivative of L, which is (I + L) dK (I + L)."""
+    """A function of K's spectrum whose derivative is that of L's: dL = (I + L) dK (I + L).
+
+    `values` holds the eigenvalues of L, as constants. The value of the result is not used.
+    """
     shares, vectors, coupling = marginal
     return (1 + values) ** 2 * shares, vectors, jnp.outer(1 + values, 1 + values) * coupling

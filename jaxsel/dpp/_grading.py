@@ -1,8 +1,11 @@
-"""Kernels D K D whose qualities D lie far apart.
+"""The eigenpairs of a *graded* kernel D K D, whose diagonal D of qualities spans a wide range.
 
 An eigendecomposition resolves only eigenvalues above eps λ_max, so one great quality would hide all
-other items. K is therefore decomposed first, which settles the rank. The qualities go back in by an
-SVD of D F, for a factor F of K. With its rows longest first, that is accurate in every row.
+other items. Instead:
+
+1. Take the qualities out (`without_grading`). The caller decomposes K, which settles the rank.
+2. Put them back by an SVD of D F, for the factor F = U √λ of K (`regraded`). With the rows of D F
+   sorted longest first, that is accurate in every row.
 """
 
 import jax
@@ -18,7 +21,11 @@ _GAP = 30  # the ratio that is left between singular values on either side of a 
 
 
 def without_grading(kernel: Operator, rows: jax.Array) -> tuple[Operator, jax.Array | None]:
-    """K and the diagonal of D, which is all 1 if the qualities are close, and None without any."""
+    """Split an operator D K D, on the mask `rows`, into K and the diagonal of D, shape (n,).
+
+    If the qualities are within a factor of `_MILD`, they stay in K, and D is all 1. If the operator
+    has no qualities, or is sharded, it is returned as it is, with None for D.
+    """
     # Sorting the rows of a sharded pool would gather it.
     if not isinstance(kernel, Scaled) or shard_size(kernel.size) < kernel.size:
         return kernel, None
@@ -28,7 +35,8 @@ def without_grading(kernel: Operator, rows: jax.Array) -> tuple[Operator, jax.Ar
         kernel = kernel.base
     top, eps = qualities.max(), jnp.finfo(kernel.dtype).eps
     graded = jnp.any((qualities > 0) & (_MILD * qualities < top))
-    # What the SVD could not resolve stays in K.
+    # D spans at most a factor of 1 / eps², which is all that the SVD can resolve. The rest of a
+    # smaller quality stays in K.
     scales = jnp.where(graded, jnp.maximum(qualities, eps**2 * top), 1)
     return Scaled(kernel, qualities / safe_divisor(scales)), scales
 
@@ -36,7 +44,7 @@ def without_grading(kernel: Operator, rows: jax.Array) -> tuple[Operator, jax.Ar
 def regraded(
     values: jax.Array, vectors: jax.Array, scales: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """The eigenpairs of D K D, from those of K."""
+    """The eigenvalues and eigenvectors of D K D, from those of K and the diagonal `scales` of D."""
 
     def decompose() -> tuple[jax.Array, jax.Array]:
         factor = scales[:, None] * vectors * jnp.sqrt(values)
@@ -52,10 +60,12 @@ def regraded(
 
 
 def _graded_svd(factor: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """An SVD resolves only values above eps σ_max, so the wide gaps between them are closed first.
+    """The left singular vectors and the singular values of a factor whose rows fall in length.
 
-    Three QR steps leave a triangle whose rows are all but orthogonal across such a gap. Scaling
-    those before it then changes nothing but their singular values.
+    An SVD resolves only values above eps σ_max, so the wide gaps between them are closed first.
+    Three QR steps leave a triangle whose rows are all but orthogonal across such a gap. Scaling up
+    the rows after the gap, by `lifts`, then changes nothing but their singular values, which are
+    scaled back afterwards.
     """
     first, triangle = jnp.linalg.qr(factor)
     second, triangle = jnp.linalg.qr(jnp.linalg.qr(triangle.T, mode="r").T)

@@ -38,8 +38,8 @@ def kdpp(
         labeled: Items already chosen, as a mask or as indices. Each uses up one of the kernel's
             rank: a linear kernel on d columns allows d picks over all rounds.
         valid: A mask whose False rows are padding.
-        exact: False draws from a fresh working set, in time and memory linear in n. The law is then
-            approximate, so that is never the default.
+        exact: False draws from a fresh working set, a weighted sample of the rows, in time and
+            memory linear in n. The law is then approximate, so that is never the default.
         rank: The landmarks of the working set, which has 16 rows for each. The default is 128.
 
     >>> import jax, jaxsel
@@ -62,7 +62,9 @@ def kdpp(
 
 @selector(cost=3, slots=True, conditioned=Switch())
 def _kdpp(kernel: Operator, pool: Pool, k: int, *, key: jax.Array, conditioned: bool) -> Picks:
-    # The weights make up for each subset's chance of being in the working set.
+    # On a working set, a weighted sample of the rows, `by_mass` scales the kernel to √m L √m, where
+    # m is how many rows each one stands for. That multiplies det L_S by Π m_i, which makes up for
+    # the chance that S is in the sample.
     spectrum, diagnosis = spectrum_of(by_mass(kernel, pool), pool, conditioned=conditioned)
     tables = tables_of(spectrum.eigenvalues, spectrum.eigenvectors, k)
     checks = diagnosis | check_rank(pool.k, spectrum.eigenvalues)

@@ -3,6 +3,8 @@
     k-DPP:          log P(S) = log det L_S − log e_k(λ),  with k = |S|
     variable size:  log P(S) = log det L_S − Σ_j log(1 + λ_j)
 
+e_k is the elementary symmetric polynomial: the sum of all products of k of the λ.
+
 Given labelled items A, L is replaced by its Schur complement, L − L_:A L_AA⁺ L_A:.
 """
 
@@ -24,7 +26,8 @@ from ._polynomials import log_polynomial
 from ._process import check_rank
 from ._spectrum import read_kernel, spectrum_of, usual_cut
 
-# In a matrix with a unit diagonal, an eigenvalue of this many eps is known to about a tenth.
+# L_S, scaled to a unit diagonal, counts as singular if an eigenvalue is at most this many eps. An
+# eigenvalue of that size is known to about a tenth of itself.
 _LEAST_EIGENVALUE = 8
 
 
@@ -39,7 +42,8 @@ def log_prob(
     """log P(S), differentiable in the kernel.
 
     That is log det L_S − log e_k(λ) for the k-DPP with k = |S|, and log det L_S − log det(I + L)
-    for the DPP of variable size.
+    for the DPP of variable size. L_S is the kernel among the items of S, λ holds the eigenvalues of
+    L, and e_k is the sum of all products of k of them.
 
     If L_S is singular to within rounding, the value is −inf and the gradient NaN. Under a wide
     Gaussian kernel in float32, that happens to possible subsets too. To train on them, use
@@ -73,6 +77,7 @@ def log_prob(
 def _log_prob(
     kernel: Operator, pool: Pool, *, indices: jax.Array, fixed_size: bool, most_labeled: int
 ) -> tuple[jax.Array, Diagnosis]:
+    """log P(S) for S = `indices`, and the checks. `most_labeled` bounds the number labelled."""
     size, count = kernel.size, jnp.sum(indices < kernel.size)
     cut = partial(_unbiased_cut, count + pool.labeled.sum() if fixed_size else 0)
     spectrum, diagnosis = spectrum_of(kernel, pool, conditioned=most_labeled > 0, cut=cut)
@@ -83,7 +88,8 @@ def _log_prob(
         normalizer = jnp.log1p(spectrum.eigenvalues).sum()
     given = jnp.flatnonzero(pool.labeled, size=min(most_labeled, size), fill_value=size)
     value = _log_det(kernel, indices, given) - normalizer
-    # Without this, −inf would have the normaliser's gradient, which points the wrong way.
+    # Make the gradient NaN where the value is −inf. It would otherwise be that of the normaliser
+    # alone, which points the wrong way.
     slope = jnp.where(jnp.isfinite(value), 1, jnp.nan).astype(value.dtype)
     return with_derivative(jnp.multiply, value, value, slope), diagnosis
 
@@ -94,10 +100,14 @@ _LOG_PROB = Method(
 
 
 def _unbiased_cut(needed: jax.Array | int, values: jax.Array) -> jax.Array:
-    """A cut for the normaliser, which the eigenvalues below the usual cut add to by their sum.
+    """The level up to which a dense kernel's eigenvalues count as zero, in the normaliser.
 
-    Rounding leaves that sum intact. So only the lowest are cut, as far as they cancel each other.
-    With fewer than `needed` above the usual cut, it stays, and the rank is then found too low.
+    Eigenvalues below `usual_cut` are each lost in rounding, but they add to the normaliser through
+    their sum, which rounding leaves intact. Dropping them all would bias it. So this drops only the
+    lowest, as far as their negative and positive values cancel.
+
+    If fewer than `needed` eigenvalues are above the usual cut, that cut is returned, so that the
+    caller finds the rank too low.
     """
     usual, rising = usual_cut(values), jnp.sort(values)
     least = jnp.finfo(values.dtype).eps * values.mean() / 4
@@ -107,18 +117,23 @@ def _unbiased_cut(needed: jax.Array | int, values: jax.Array) -> jax.Array:
 
 
 def _block_cut(values: jax.Array) -> jax.Array:
+    """The level up to which an eigenvalue of L_S, scaled to a unit diagonal, counts as zero."""
     return jnp.maximum(_LEAST_EIGENVALUE * jnp.finfo(values.dtype).eps, -2 * values.min())
 
 
 def _log_det(kernel: Operator, indices: jax.Array, given: jax.Array) -> jax.Array:
-    """log det of the rows `indices`, in the Schur complement of the rows `given`; or −inf."""
+    """log det (L_SS − L_SA L_AA⁺ L_AS) for S = `indices` and A = `given`, or −inf if singular.
+
+    In both arrays, an index equal to the kernel's size is an empty slot.
+    """
     if len(indices) == 0:
         return jnp.zeros((), kernel.dtype)
     rows = jnp.append(indices, given)
     present = rows < kernel.size
     chosen = present & (jnp.arange(len(rows)) < len(indices))
     rows = jnp.minimum(rows, kernel.size - 1)
-    # With a unit diagonal, a light item is not mistaken for rounding.
+    # Scale the block to a unit diagonal, so that an item with a small L_ii is not mistaken for
+    # rounding. The logs of the diagonal are added back below.
     diagonal = kernel.diagonal()[rows]
     diagonal = jnp.where(present & (diagonal > 0), diagonal, 1)
     scales = jax.lax.rsqrt(diagonal)[:, None]

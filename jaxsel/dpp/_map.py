@@ -1,4 +1,15 @@
-"""The greedy search for a DPP's most likely subset."""
+"""The greedy search for a DPP's most likely subset: the S with the largest det L_S.
+
+The source is Chen et al. 2018 (https://arxiv.org/abs/1709.05135). Adding item i to S multiplies
+det L_S by d_i = L_ii − L_iS L_SS⁻¹ L_Si, which is the variance of i given S. A Cholesky
+factorisation of L, with the items of S as its pivots, keeps every d_i up to date.
+
+1. Make the labelled items pivots, the one with the largest d_i first.
+2. Pick the candidate with the largest d_i, and make it a pivot. Repeat that k times.
+
+Each step reads one column of L. For a kernel q_i L_ij q_j from `with_quality`, we factor L alone
+and pick by q_i² d_i, with q kept in logarithms, so that its range does not matter.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +35,10 @@ from ..constraints import Budget, Quota
 from ..extend import Objective, Operator, Picks, Pool, greedy, per_row, selector, static
 from ..kernels import Gaussian, LogQuality, without_quality
 
+# The most entries in the Cholesky factor for which the exact path is the default.
 _EXACT_ENTRIES = 2**28
-_WIDEST_SPAN = 40.0  # of the logarithms of squared qualities, that gains can hold as they are
+# The widest range of log q² that the gains hold as they are. Beyond it we take a root of them.
+_WIDEST_SPAN = 40.0
 
 
 @keeps_origin
@@ -53,8 +66,9 @@ def dpp_map(
         key: Optional. It seeds the working set.
         labeled: Items already chosen, as a mask or as indices.
         valid: A mask whose False rows are padding.
-        exact: False chooses from a working set. By default that happens once the exact path's
-            factor, of n × (k + the labelled items), would have over 2²⁸ entries.
+        exact: False chooses from a working set, a weighted sample of the rows. By default that
+            happens if n × (k + the number of labelled items) > 2²⁸, which is the size of the exact
+            path's Cholesky factor.
         rank: The landmarks of the working set, which has 16 rows for each. The default is 256.
         constraints: A `constraints.Quota` or `Budget`, or a list of them.
 
@@ -66,8 +80,10 @@ def dpp_map(
     """
     kernel, log_quality = without_quality(as_kernel(data, Gaussian))
     size, k = kernel.size, as_count(k, "k", None)
+    # `room` is how many of the factor's rows are set aside for labelled items.
     room = bound_on_labeled(labeled, size)
-    # A traced mask hides its count, so it gets the most room for which an eager call is exact.
+    # Under `jit`, the number of rows in a mask `labeled` is unknown, and its bound is n. So give it
+    # the most room with which a call outside `jit` would still take the exact path.
     affordable = _EXACT_ENTRIES // size - k
     hidden = is_traced(labeled) and as_array(labeled).dtype == bool
     if hidden and exact is None and rank is None and affordable >= bound_on_labeled([0], size):
@@ -89,13 +105,23 @@ def dpp_map(
 
 
 class _Determinant(Objective):
-    """An item multiplies det L_S by its variance given S. The state is a Cholesky factorisation."""
+    """The objective det L_S. The state is a Cholesky factorisation with the items of S as pivots.
+
+    An item's gain is (q_i² d_i)^(1 / root), where d_i is its variance given S.
+
+    Attributes:
+        pivots: The most pivots, labelled and picked, that the factor must hold.
+        labeled_pivots: The most of those that may be labelled items.
+        logs: log q_i², less its largest value, shape (n,); or None if there are no qualities.
+        root: At least 1. Taking this root keeps the gains in range, and does not change their
+            order.
+    """
 
     additive: ClassVar[bool] = False
     pivots: int = static()
     labeled_pivots: int = static()
-    logs: jax.Array | None = per_row()  # of the squared qualities, of which the largest is 1
-    root: jax.Array | float  # gains are taken to the power 1 / root, which keeps them in range
+    logs: jax.Array | None = per_row()
+    root: jax.Array | float
 
     def start(self, kernel: Operator, pool: Pool) -> Cholesky:
         return start_cholesky(kernel, self.pivots)
@@ -109,7 +135,7 @@ class _Determinant(Objective):
         return add_pivot(kernel, state, item)
 
     def add_labeled(self, kernel: Operator, state: Cholesky, labeled: jax.Array) -> Cholesky:
-        """Largest first, like the picks, since a small pivot early on is unstable."""
+        """Make the labelled rows pivots, largest variance first: an early small one is unstable."""
 
         def unexplained(state: Cholesky) -> jax.Array:
             return jnp.where(labeled, state.variances, 0)
@@ -121,9 +147,10 @@ class _Determinant(Objective):
         )
 
     def priority(self, kernel: Operator, pool: Pool) -> jax.Array:
+        """Among equal gains, the row with the largest q_i² L_ii wins."""
         variances = jnp.maximum(kernel.diagonal(), 0)
         logs = jnp.log(variances / safe_divisor(variances.max()))
-        # Rounded, so that a cosine's diagonal ties as it should.
+        # Rounded, so that diagonal entries that differ only by rounding, as a cosine's do, tie.
         return jnp.round(logs if self.logs is None else logs + self.logs, 3)
 
 

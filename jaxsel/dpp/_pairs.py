@@ -1,8 +1,15 @@
-"""The first and second derivatives of e_k, for every pair of eigenvalues at once.
+"""The first and second derivatives of e_k(λ), for every pair of eigenvalues at once.
 
-Keep eigenvector j with probability p_j = t λ_j / (1 + t λ_j), independently. Then e_l is
-proportional to the chance of keeping l of them, the coefficient of zˡ in Π (1 − p_j + p_j z).
-A Fourier transform reads off that coefficient, and leaving out an eigenvalue is a division.
+e_k is the elementary symmetric polynomial: the sum of all products of k of the r eigenvalues. Its
+derivative by λ_i is e_{k−1} of the others, and by λ_i and λ_j it is e_{k−2} without both.
+
+1. Imagine keeping each eigenvalue independently, with probability p_j = t λ_j / (1 + t λ_j). The
+   chance of keeping l of them is tˡ e_l / Π (1 + t λ_j), and it is also the coefficient of zˡ in
+   F(z) = Π (1 − p_j + p_j z).
+2. Choose t so that about k are kept. The coefficients near zᵏ are then among the largest, and are
+   not lost in rounding.
+3. Evaluate F at the roots of unity. A discrete Fourier transform reads off one coefficient.
+4. To leave out λ_j, divide F by its factor. For all pairs, that is one matrix product.
 """
 
 from typing import NamedTuple
@@ -11,24 +18,34 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-# The count has mean and variance under k, so it passes 3 k + 31 with a chance below 1e-35.
+# With 2k + 31 roots, the transform adds the coefficient of z^(3k + 31) to that of zᵏ. The number
+# kept has a mean and a variance under k, so it is that large with a chance below 1e-35.
 _SPARE_ROOTS = 31
 _BISECTIONS = 24
 
 
 class Slopes(NamedTuple):
-    """Polynomials without some eigenvalues, over e_k. Eigenvalues are in units of `unit`."""
+    """Elementary symmetric polynomials of λ / unit with some left out, divided by e_k of all.
 
-    unit: jax.Array  # 1 / t
-    first: jax.Array  # e_{k−1} without λ_i
-    second: jax.Array  # e_{k−2} without λ_i and λ_j; zero for i = j
-    divided: jax.Array  # e_{k−1} without λ_i and λ_j
+    Attributes:
+        unit: 1 / t, by which the eigenvalues are divided.
+        first: e_{k−1} without λ_i, shape (r,).
+        second: e_{k−2} without λ_i and λ_j, shape (r, r). Its diagonal is zero.
+        divided: e_{k−1} without λ_i and λ_j, shape (r, r). Its diagonal has no meaning.
+    """
+
+    unit: jax.Array
+    first: jax.Array
+    second: jax.Array
+    divided: jax.Array
 
 
 def polynomial_slopes(eigenvalues: jax.Array, k: int) -> Slopes:
+    """The `Slopes` of eigenvalues that are sorted largest first, by the four steps above."""
     unit = _balancing_unit(eigenvalues, k)
     dropped = unit / (unit + eigenvalues)
-    # An odd count leaves out z = −1, where a factor can vanish. Conjugate roots are summed as one.
+    # An odd number of roots leaves out z = −1, where a factor can vanish. Only the upper half of
+    # the circle is evaluated, and each of its roots counts twice, for its conjugate too.
     count = 2 * k + _SPARE_ROOTS
     angles = 2 * np.pi * np.arange(count // 2 + 1) / count
     dtype = jnp.result_type(eigenvalues.dtype, jnp.complex64)
@@ -49,14 +66,15 @@ def polynomial_slopes(eigenvalues: jax.Array, k: int) -> Slopes:
 
 
 def _balancing_unit(eigenvalues: jax.Array, k: int) -> jax.Array:
-    """The 1 / t that keeps k − ½ on average, so that the coefficient of zᵏ is among the largest."""
+    """The 1 / t for which Σ p_j = k − ½, found by bisection on its logarithm."""
 
     def halve(_: int, ends: jax.Array) -> jax.Array:
         middle = ends.mean()
         many = jnp.sum(eigenvalues / (jnp.exp(middle) + eigenvalues)) > k - 0.5
         return jnp.where(jnp.array([True, False]) == many, middle, ends)
 
-    # The k largest alone keep that many at the lower end, and all together cannot at the upper.
+    # At the lower end of the bracket, the k largest p_j alone sum to over k − ½. At the upper end,
+    # all of them together sum to under ½.
     least = eigenvalues[min(k, len(eigenvalues)) - 1] / (2 * k)
     ends = jnp.log(jnp.stack([least, 2 * eigenvalues.sum()]))
     return jnp.exp(jax.lax.fori_loop(0, _BISECTIONS, halve, ends)[0])

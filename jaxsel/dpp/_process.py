@@ -1,4 +1,9 @@
-"""A DPP or k-DPP, with all that its draws share."""
+"""A prepared DPP or k-DPP: the work that all its draws share, and its inclusion probabilities.
+
+The kernel is L = U diag(λ) Uᵀ, with n items and r eigenvalues. A draw first chooses some
+eigenvectors, and then as many items. `prepare` decomposes L and builds a table for each of those
+two steps, which `_sample.py` describes. e_l is the sum of all products of l eigenvalues.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +59,7 @@ class Process:
     Attributes:
         spectrum: The decomposition that it was prepared from.
         k: The size of a draw, or None if that varies.
-        max_size: The number of slots in a draw.
+        max_size: The length of a draw's `indices`, and so the most items that it can hold.
     """
 
     spectrum: Spectrum
@@ -82,8 +87,9 @@ def prepare(
         labeled: Items known to be in the draw, as a mask or as indices. They are not returned,
             and each uses up one of the kernel's rank.
         valid: A mask whose False rows are padding.
-        max_size: The slots in a draw of variable size; by default, the bound on the rank.
-            Fewer make draws faster, but a draw that overflows them fails.
+        max_size: For a DPP of variable size, the length of a draw's `indices`. The default is the
+            number of eigenvalues, which no draw exceeds. A smaller one makes draws faster, but a
+            draw with more items than that fails.
 
     >>> from jaxsel import kernels
     >>> prepare(kernels.Linear([[1, 0], [0, 1], [1, 1]])).max_size
@@ -149,6 +155,7 @@ def process_of(spectrum: Spectrum, k: int | None, max_size: int | None = None) -
 
 @compiled("slots", quick=True)
 def tables_of(eigenvalues: jax.Array, eigenvectors: jax.Array, slots: int) -> Tables:
+    """The tables for draws of up to `slots` items. They carry no derivative."""
     eigenvalues, eigenvectors = jax.lax.stop_gradient((eigenvalues, eigenvectors))
     return Tables(relative_table(eigenvalues, slots)[0], tabulate(eigenvectors))
 
@@ -163,6 +170,7 @@ _check_size_compiled = compiled()(_check_size)
 
 
 def check_rank(k: int | jax.Array, eigenvalues: Any) -> Diagnosis:
+    """A check that at least k eigenvalues are positive, without which there is no k-DPP."""
     rank = (eigenvalues > 0).sum()
     return require(
         k <= rank,
@@ -193,6 +201,10 @@ def inclusion_probabilities(process: Process) -> jax.Array:
 
 @compiled()
 def _inclusion_probabilities(process: Process) -> jax.Array:
+    """π_i = Σ_j U_ij² s_j, where s_j is the probability that a draw chooses eigenvector j.
+
+    For a DPP of variable size, s_j = λ_j / (1 + λ_j). For a k-DPP, s_j = λ_j ∂ log e_k / ∂λ_j.
+    """
     parts, k = process.spectrum._parts, process.k
     values, vectors, _ = jax.lax.stop_gradient(parts)
     if k == 0:

@@ -1,4 +1,10 @@
-"""Drawing a row i with probability U[i, j]², for any column j, without a pass over the rows."""
+"""Drawing a row i with probability U[i, j]², for any column j, without a pass over the rows.
+
+U holds orthonormal eigenvectors as columns, shape (n, r), so each column's squares sum to 1. A draw
+is a binary search for a uniform number in their running sums. One running sum in float32 cannot
+tell single rows apart once n nears a million, so there are two levels. The rows are cut into blocks
+of about √n, and a draw finds first a block, and then a row within it.
+"""
 
 import math
 
@@ -12,16 +18,25 @@ from ..extend import record
 
 @record
 class Proposals:
-    """Cumulative shares in two levels: one float32 sum cannot resolve a million items."""
+    """The running sums of each column's squares, in two levels.
 
-    blocks: jax.Array  # (columns, blocks)
-    items: jax.Array  # (columns, blocks × items in a block): one long axis, to be sharded
-    starts: jax.Array  # each block's first row
+    Attributes:
+        blocks: The share of each column's total up to the end of each block, shape (r, blocks).
+        items: The share of a block's total up to each of its rows, shape (r, blocks × rows in a
+            block). The blocks lie along one axis, so that it can be sharded like the rows.
+        starts: Each block's first row, shape (blocks,).
+    """
+
+    blocks: jax.Array
+    items: jax.Array
+    starts: jax.Array
 
     def draw(self, columns: jax.Array, uniforms: jax.Array) -> jax.Array:
-        """One row for each of `columns`, from two uniform numbers apiece.
+        """One row for each of the m `columns`, from `uniforms` of shape (2, m).
 
-        The second only adds digits to the first, so the row does not depend on where blocks end.
+        The first number finds the block. The row is found from where that number falls within the
+        block, with the second number as its further digits. So the row does not depend on where
+        blocks end.
         """
         block = search(self.blocks, (columns,), uniforms[0])
         items = self.items.reshape(*self.blocks.shape, -1)
@@ -35,6 +50,7 @@ class Proposals:
 
 
 def tabulate(eigenvectors: jax.Array) -> Proposals:
+    """The `Proposals` of the eigenvectors U, shape (n, r)."""
     size, rank = eigenvectors.shape
     width = math.isqrt(size - 1) + 1
     # No block straddles two devices, so that rows sharded over them stay where they are.
@@ -46,7 +62,8 @@ def tabulate(eigenvectors: jax.Array) -> Proposals:
     items = _running_sums(squares.reshape(-1, width, rank).swapaxes(0, 1))
     blocks = _running_sums(items[-1])
     shares = (items / safe_divisor(items[-1])).T.reshape(rank, -1)
-    # Uniform numbers are multiples of this step, so blocks that end on one get whole steps.
+    # Uniform numbers are multiples of this step. Each block's end is rounded up to one, so that
+    # every step, with the further digits that `draw` adds, lies within a single block.
     step = jnp.finfo(blocks.dtype).eps
     return Proposals(
         jnp.ceil(blocks / safe_divisor(blocks[-1]) / step).T * step,
@@ -56,7 +73,10 @@ def tabulate(eigenvectors: jax.Array) -> Proposals:
 
 
 def _running_sums(weights: jax.Array) -> jax.Array:
-    """Summed in order, unlike `cumsum`: they never fall, and a zero weight adds exactly nothing."""
+    """Running sums along the first axis, added one after another.
+
+    Unlike those of `cumsum`, they never fall, and a zero weight adds exactly nothing.
+    """
 
     def add(total: jax.Array, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
         return total + weight, total + weight
@@ -65,9 +85,11 @@ def _running_sums(weights: jax.Array) -> jax.Array:
 
 
 def search(shares: jax.Array, rows: tuple[jax.Array, ...], targets: jax.Array) -> jax.Array:
-    """The first position in each of `rows` whose share exceeds its target.
+    """For each target, the first position in a row of `shares` whose entry exceeds it.
 
-    `searchsorted` would first gather whole rows.
+    `shares` rises along its last axis, and `rows` holds an index array for each other axis. If no
+    entry exceeds the target, the result is the last position. This is a binary search in place,
+    where `searchsorted` would first gather whole rows.
     """
     last = shares.shape[-1] - 1
     depth = last.bit_length()

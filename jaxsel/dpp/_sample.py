@@ -37,7 +37,8 @@ from .._core.tracing import is_traced
 from ._process import Process, Tables, as_process
 from ._proposals import Proposals, gather, search
 
-# Each pick updates a whole batch of proposals, so past this size refilling is cheaper.
+# The most proposals that are drawn at once. Each pick updates all of them, so past this size it is
+# cheaper to draw a new batch when one runs out.
 _BATCH = 128
 _Eigenpairs = tuple[jax.Array, jax.Array]
 
@@ -47,7 +48,8 @@ def sample(process: Process, key: jax.Array) -> Selection[None]:
 
     The draw first chooses eigenvectors, then chooses items by accept/reject (Barthelmé,
     Tremblay and Amblard 2023), in O(k³ log k + k log k log n). The order of the items carries
-    no meaning. A draw of variable size fills its first slots.
+    no meaning. A draw of variable size fills the first of its `max_size` indices, and the others
+    hold n.
 
     >>> import jax
     >>> from jaxsel import dpp, kernels
@@ -77,6 +79,7 @@ def _sample(
     k: int | None,
     slots: int,
 ) -> tuple[jax.Array, jax.Array, jax.Array, Diagnosis]:
+    """The indices, `filled` mask, status and checks of one draw. `earlier` holds prior checks."""
     indices, diagnosis = draw(eigenpairs, tables, k, slots, earlier.usable, key)
     drawn = conclude(indices, size, None, earlier | diagnosis)
     return drawn.indices, drawn.filled, drawn.status, drawn._diagnosis
@@ -85,7 +88,11 @@ def _sample(
 def draw(
     eigenpairs: _Eigenpairs, tables: Tables, k: Any, slots: int, usable: Any, key: jax.Array
 ) -> tuple[jax.Array, Diagnosis]:
-    """k items, or any number if k is None, in the first of `slots`; none unless `usable`."""
+    """Steps 1 and 2: the indices of one draw, shape (slots,), and the checks on it.
+
+    It has k items, or any number if k is None. They come first, and the other slots hold the number
+    of rows. If `usable` is False, because an earlier check failed, every slot is empty.
+    """
     values, vectors = jax.lax.stop_gradient(eigenpairs)
     first, second = jax.random.split(key)
     if k is None:
@@ -115,16 +122,20 @@ def draw(
 def _choose_independently(
     values: jax.Array, slots: int, key: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Keep each eigenvector with probability λ / (1 + λ)."""
+    """Step 1 for a DPP: keep each eigenvector with probability λ / (1 + λ).
+
+    Returns the numbers of those kept, padded or cut to `slots`, and how many were kept.
+    """
     kept = uniforms_at(key, jnp.arange(len(values)), values.dtype) < values / (1 + values)
     return jnp.flatnonzero(kept, size=slots), kept.sum(dtype=jnp.int32)
 
 
 def _choose_k(values: jax.Array, table: jax.Array, k: Any, slots: int, key: jax.Array) -> jax.Array:
-    """Choose k eigenvectors with probability ∝ Π λ, from the last one backwards.
+    """Step 1 for a k-DPP: choose k eigenvectors with probability ∝ Π λ, from the last backwards.
 
-    With l to choose among the first m, the last is among the first j with probability
-    e_l(λ_1..λ_j) / e_l(λ_1..λ_m).
+    With l still to choose among the first m, the last of them is among the first j with probability
+    e_l(λ_1..λ_j) / e_l(λ_1..λ_m). So it is found by a search in row l of `table`, which holds
+    log e_l. Only the first k entries of the result, of shape (slots,), count.
     """
     log_uniforms = jnp.log1p(-uniforms_at(key, jnp.arange(slots), table.dtype))
 
@@ -158,9 +169,11 @@ class _WithinBatch(NamedTuple):
 def _choose_items(
     vectors: jax.Array, proposals: Proposals, columns: jax.Array, count: jax.Array, key: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Draw from the projection DPP of the first `count` of the eigenvectors `columns`.
+    """Step 2: draw from the projection DPP of the first `count` of the eigenvectors `columns`.
 
-    Propose row v ∝ ‖v‖², and accept it with probability ‖P v‖² / ‖v‖², where P is the complement.
+    To propose row v with probability ∝ ‖v‖², choose one of those eigenvectors uniformly, and draw a
+    row by its squared entries. Accept it with probability ‖P v‖² / ‖v‖², where P projects away from
+    the rows picked so far. Returns the indices, and how many were found.
     """
     size, slots, dtype = len(vectors), len(columns), vectors.dtype
     # A draw needs over k (ln k + c) proposals with probability below e^−c.
@@ -169,6 +182,8 @@ def _choose_items(
 
     def run_batch(state: _Batches) -> _Batches:
         number, progress = state
+        # Each proposal takes four uniform numbers: one for its eigenvector, two for its row, and
+        # one for the test of acceptance.
         positions = 4 * (number * batch + jnp.arange(batch)) + jnp.arange(4)[:, None]
         uniforms = uniforms_at(key, positions, dtype)
         sources = columns[jnp.minimum(uniforms[0] * count, count - 1).astype(jnp.int32)]

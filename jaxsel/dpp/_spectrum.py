@@ -1,4 +1,16 @@
-"""The eigendecomposition of a kernel, conditioned on the labelled items."""
+"""The eigendecomposition L = U diag(λ) Uᵀ of a kernel, conditioned on the labelled items.
+
+1. If L is D K D, for qualities D that lie far apart, take those out (`_grading.py`).
+2. If the kernel has a factor F with L = F Fᵀ, take the SVD of F. Otherwise decompose the n × n
+   matrix.
+3. Set to zero the eigenvalues that are no larger than the *noise*, the level of rounding errors.
+   Then put any qualities back.
+4. Given labelled items A, the others follow the DPP of the Schur complement L − L_:A L_AA⁺ L_A:. To
+   get its factor, project the labelled rows out of the factor U √λ. Then take another SVD.
+
+No derivative passes through these decompositions. `with_derivative` attaches those of
+`_tangents.py` instead, which stay finite where eigenvalues repeat.
+"""
 
 from __future__ import annotations
 
@@ -28,22 +40,25 @@ _Cut = Callable[[jax.Array], jax.Array]
 
 @record
 class Spectrum:
-    """L = U diag(λ) Uᵀ.
+    """The eigendecomposition of a kernel on n items, L = U diag(λ) Uᵀ.
 
     Attributes:
         eigenvalues: λ, largest first, shape (r,). Those lost in rounding are exactly zero.
         eigenvectors: U, shape (n, r). The rows of labelled items and of padding are zero.
     """
 
-    # The rank is at most n, so that axis is cut to n too.
+    # The number of eigenvalues is at most n. So their axis is marked `per_row` too, and is cut back
+    # to n after a call that padded the rows.
     eigenvalues: jax.Array = per_row()
     eigenvectors: jax.Array = per_row(0, 1)
-    # Zeros, which carry the derivative of Uᵀ L U between equal eigenvalues: see _tangents.
+    # Zeros of shape (r, r). Their derivative is that of Uᵀ L U between equal eigenvalues, which
+    # neither λ nor U can carry: see `_tangents.py`.
     _coupling: jax.Array = per_row(0, 1, repr=False)
-    _noise: jax.Array = field(repr=False)  # the eigenvalue at which rounding takes over
+    _noise: jax.Array = field(repr=False)  # eigenvalues up to this are only rounding
     _candidates: jax.Array = per_row(repr=False)
     _diagnosis: Diagnosis = field(repr=False)
-    # D, if the kernel was decomposed as D K D: see _grading. The noise is then that of K.
+    # The diagonal of D, if the kernel was decomposed as D K D: see `_grading.py`. `_noise` is then
+    # on the scale of K.
     _scales: jax.Array | None = per_row(default=None, repr=False)
 
     @property
@@ -78,7 +93,7 @@ def decompose(
 
 
 def read_kernel(data: Kernel | Features) -> Kernel:
-    """A kernel, from a kernel or features. What was already made from one is refused."""
+    """A kernel, from a kernel or features. A spectrum, a process or a sampler is refused."""
     if hasattr(data, "_diagnosis"):  # which all of those carry, and no kernel does
         raise SelectionError(
             "This takes a kernel or features, not a spectrum, a prepared process or a sampler of "
@@ -88,16 +103,20 @@ def read_kernel(data: Kernel | Features) -> Kernel:
 
 
 def usual_cut(values: jax.Array) -> jax.Array:
-    """The level below which a dense matrix's eigenvectors are lost in rounding."""
+    """The level up to which a dense matrix's computed eigenvalues are only rounding.
+
+    It is 4 eps λ_max, or twice the size of the most negative eigenvalue if that is larger.
+    """
     return jnp.maximum(4 * jnp.finfo(values.dtype).eps * values.max(), -2 * values.min())
 
 
 def spectrum_of(
     kernel: Operator, pool: Pool, *, conditioned: bool, cut: _Cut = usual_cut
 ) -> tuple[Spectrum, Diagnosis]:
-    """The spectrum on the active rows or, if `conditioned`, on the candidates given the labelled.
+    """The spectrum of the kernel among the labelled rows and the candidates; and the checks.
 
-    If the kernel has no factor, its eigenvalues up to `cut(eigenvalues)` count as zero.
+    If `conditioned`, it is that of the candidates alone, given the labelled rows. If the kernel has
+    no factor, its eigenvalues up to `cut(eigenvalues)` count as zero.
     """
     rows = pool.active
     fixed, scales = without_grading(stop_gradient(kernel), rows)
@@ -119,10 +138,15 @@ _DECOMPOSE = Method(spectrum_of, {"conditioned": Switch()}, cost=3)
 
 
 def _of_kernel(kernel: Operator, spectrum: Spectrum) -> Parts:
+    """A function of the kernel whose derivative is that of its spectrum. Its value is not used."""
     return perturbed(kernel.matmul, spectrum._parts, spectrum._candidates, spectrum._resolution)
 
 
 def _of_whole(whole: Parts, constants: tuple[Spectrum, jax.Array]) -> Parts:
+    """A function of a kernel's spectrum whose derivative is that of the conditioned spectrum.
+
+    `constants` holds the conditioned spectrum, and the mask of the labelled rows.
+    """
     rest, labeled = constants
     matmul = schur_complement(whole, labeled, rest._noise, _row_scales(rest))
     return perturbed(matmul, rest._parts, rest._candidates, rest._resolution)
@@ -133,6 +157,7 @@ def _with_parts(spectrum: Spectrum, parts: Parts) -> Spectrum:
 
 
 def _with_scales(spectrum: Spectrum, scales: jax.Array | None) -> Spectrum:
+    """The spectrum of D K D, from that of K and the diagonal `scales` of D, if there is one."""
     if scales is None:
         return spectrum
     values, vectors = regraded(spectrum.eigenvalues, spectrum.eigenvectors, scales)
@@ -141,18 +166,20 @@ def _with_scales(spectrum: Spectrum, scales: jax.Array | None) -> Spectrum:
 
 
 def _row_scales(spectrum: Spectrum) -> jax.Array | float:
-    """What the rows of a factor are divided by, to be on the scale of the noise."""
+    """The diagonal of D as a column, or 1. A factor of D K D, divided by it, is a factor of K."""
     return 1.0 if spectrum._scales is None else safe_divisor(spectrum._scales)[:, None]
 
 
 def _from_matrix(matrix: jax.Array, rows: jax.Array, cut: _Cut) -> Spectrum:
     """The spectrum of a symmetric matrix, restricted to `rows`."""
     matrix = jnp.where(rows & rows[:, None], matrix, 0)
-    # A negative diagonal keeps the other rows out of the kernel's own null space.
+    # Give the rows outside the mask the eigenvalue −peak, so that their eigenvectors do not mix
+    # with those of the kernel's own null space.
     peak = safe_divisor(matrix.diagonal().max())
     values, vectors = jnp.linalg.eigh(matrix - jnp.diag(peak * ~rows), symmetrize_input=False)
-    # With duplicate rows, eigh's null eigenvalues reach 20 eps λ_max. Their Rayleigh quotients
-    # stay below 1, so far fewer real eigenvalues have to be cut along with them.
+    # Use each eigenvector's Rayleigh quotient uᵀ L u as its eigenvalue. With duplicate rows, the
+    # eigenvalues from `eigh` that should be 0 reach 20 eps λ_max. The quotients stay below
+    # eps λ_max, so the cut can be lower, and takes far fewer real eigenvalues with it.
     sharp = jnp.sum(vectors * (matrix @ vectors), axis=0)
     order = jnp.argsort(jnp.where(values < -peak / 2, jnp.inf, -sharp))
     vectors = jnp.where(matrix.diagonal()[:, None] > 0, vectors, 0)
@@ -160,7 +187,11 @@ def _from_matrix(matrix: jax.Array, rows: jax.Array, cut: _Cut) -> Spectrum:
 
 
 def _from_factor(factor: jax.Array, rows: jax.Array, noise: jax.Array | None = None) -> Spectrum:
-    """The spectrum of F Fᵀ, restricted to `rows`. The SVD does not square F's condition."""
+    """The spectrum of F Fᵀ on the mask `rows`, by an SVD of F.
+
+    Forming F Fᵀ would square the condition number. Eigenvalues up to `noise`, by default that of
+    `factor_noise`, count as zero.
+    """
     factor = jnp.where(rows[:, None], factor, 0)
     vectors, singular = thin_svd(factor)
     if noise is None:
@@ -170,7 +201,10 @@ def _from_factor(factor: jax.Array, rows: jax.Array, noise: jax.Array | None = N
 
 
 def factor_noise(largest: jax.Array, rows: jax.Array | int, columns: int) -> jax.Array:
-    """The eigenvalue of F Fᵀ at which the rounding in F takes over."""
+    """The level up to which an eigenvalue of F Fᵀ is only the rounding in F.
+
+    For F of shape (rows, columns), it is ((16 + √(rows + columns)) eps)² times the `largest`.
+    """
     growth = 16 + jnp.sqrt(rows + columns).astype(largest.dtype)
     return (growth * jnp.finfo(largest.dtype).eps) ** 2 * largest
 
@@ -183,9 +217,10 @@ def _cut(values: jax.Array, vectors: jax.Array, noise: jax.Array, rows: jax.Arra
 
 
 def condition(spectrum: Spectrum, pool: Pool) -> Spectrum:
-    """Project the labelled rows out of the factor U √λ, longest first.
+    """The spectrum of the candidates given the labelled rows: that of the Schur complement.
 
-    A labelled row in the span of the others adds nothing, so copies among them do no harm.
+    The labelled rows are projected out of the factor U √λ one at a time, longest first. A labelled
+    row in the span of the others adds nothing, so copies among them do no harm.
     """
 
     def lengths(factor: jax.Array) -> jax.Array:
