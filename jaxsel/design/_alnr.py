@@ -1,4 +1,23 @@
-"""Active learning by neighbourhood reconstruction."""
+"""ALNR: active learning by neighbourhood reconstruction.
+
+This is our reading of Hu et al. 2013, "Active learning via neighborhood reconstruction" (IJCAI). X
+holds the n items as columns, and G = XᵀX is the kernel. Row aⁱ of the n × n matrix A says how item
+i helps to reconstruct each item, and d_ij is the distance between two items.
+
+    minimise  ‖X − XA‖² + μ Σ_ij d_ij |a_ij| + λ Σ_i ‖aⁱ‖
+
+The second term favours near items, and the third leaves most rows of A zero. With G = Z Zᵀ, the
+first is ‖Zᵀ − ZᵀA‖². We solve it by ADMM with the penalty parameter ρ, here `stiffness`, on one
+array V that is A plus its scaled multiplier. From V = 0, each step is:
+
+1. Shrink V to A: move each entry towards 0 by μ d_ij / ρ, then shorten each row by λ / ρ.
+2. Find the B that minimises ‖Zᵀ − ZᵀB‖² + (ρ / 2) ‖B − (2A − V)‖², which has a closed form.
+3. Add 1.8 (B − A) to V. The factor above 1 is over-relaxation.
+
+It stops once the duality gap is small. The paper then takes the k rows of A with the largest norms.
+By default we choose k items that cover the directions of the rows of Z (Zᵀ − ZᵀA), which are the
+items' products with the residual.
+"""
 
 from __future__ import annotations
 
@@ -144,9 +163,11 @@ def _alnr(
 
 
 class _Point(NamedTuple):
-    weights: jax.Array
-    residual: jax.Array  # Zᵀ − ZᵀA
-    worth: jax.Array  # the penalty below which a row would grow
+    """What is measured at one A."""
+
+    weights: jax.Array  # ‖aⁱ‖, shape (n,)
+    residual: jax.Array  # Zᵀ − ZᵀA, shape (r, n)
+    worth: jax.Array  # for each row of A, the λ below which it would grow, shape (n,)
     objective: jax.Array
     gap: jax.Array
 
@@ -158,7 +179,10 @@ def _solve(
     tol: jax.Array,
     max_steps: int,
 ) -> tuple[_Point, jax.Array]:
-    """Over-relaxed ADMM on ‖Zᵀ − ZᵀA‖² + Σ entry_penalties ∘ |A| + Σ_i prices_i ‖aⁱ‖."""
+    """Minimise ‖Zᵀ − ZᵀA‖² + Σ_ij entry_penalties_ij |a_ij| + Σ_i penalties_i ‖aⁱ‖, by ADMM.
+
+    Returns the last point, and the number of steps.
+    """
     factor, powers = problem.factor, problem.singular_values**2
     # Any stiffness converges. This one was near the quickest on images and on tables.
     stiffness = 0.07 * jnp.sqrt(penalties.max()) * safe_divisor(powers.max())
@@ -186,7 +210,8 @@ def _solve(
         slopes, error = 2 * factor @ residual, jnp.sum(residual**2)
         worth = jnp.linalg.norm(soft(slopes, entry_penalties), axis=1)
         penalty = jnp.sum(entry_penalties * jnp.abs(sparse)) + penalties @ weights
-        # The dual point is the residual, shrunk until no row is worth more than its penalty.
+        # The gap needs a feasible dual point. That is the residual, scaled down until no row's
+        # `worth` exceeds its penalty.
         scale = 1 / jnp.maximum(1, jnp.max(worth / penalties))
         gap = error * (1 - scale) ** 2 + penalty - scale * jnp.sum(slopes * sparse)
         return _Point(weights, residual, worth, error + penalty, jnp.maximum(gap, 0))

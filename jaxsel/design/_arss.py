@@ -1,4 +1,22 @@
-"""Accelerated robust subset selection."""
+"""ARSS: accelerated robust subset selection.
+
+This is our reading of Zhu et al. 2015 (https://arxiv.org/abs/1409.3660). X holds the n items as
+columns, and row aⁱ of the n × n matrix A says how item i helps to reconstruct each item.
+
+    minimise  Σ |X − XA|^p + γ Σ_i ‖aⁱ‖,    with the first sum over all entries and 0 < p ≤ 1
+
+A small p lets a few entries be far off at little cost. We give the residual a copy E, and enforce
+E = X − XA by an augmented Lagrangian with the multiplier Λ and the penalty parameter ρ, here
+`stiffness`. Each step is:
+
+1. Set E to X − XA + Λ / ρ, with each entry shrunk towards 0 (`_shrink`).
+2. Replace each ‖aⁱ‖ by the parabola that touches it at its present length, and solve the resulting
+   least-squares problem for A. With XᵀX = Z Zᵀ, that is a system of the size of Z's rank, r.
+3. Add ρ (X − XA − E) to Λ, and multiply ρ by 1.05.
+
+The paper then takes the k rows of A with the largest 1-norms. By default we choose k items that
+cover the directions of those rows.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +41,8 @@ from ._readout import read_out, shortened
 
 _TOL, _MAX_STEPS = 1e-4, 500
 _DEFAULT_POWER = 0.5
-_GROWTH = 1.05  # of the augmented Lagrangian's stiffness, at each step
+# The factor by which ρ grows at each step.
+_GROWTH = 1.05
 
 
 @record
@@ -32,7 +51,8 @@ class ArssInfo:
 
     Attributes:
         weights: The 1-norms of the rows of A, shape (n,).
-        objective: The paper's objective, with the solver's sparse residual for X − XA.
+        objective: The paper's objective. In place of X − XA it has the solver's sparse copy of that
+            residual, which agrees with it to within `tol`.
         steps: The steps taken.
         sparsity: The γ used.
         power: The p used.
@@ -74,8 +94,8 @@ def arss(
             effective rank r = (tr G)² / ‖G‖². Labelled items pay half.
         power: p in (0, 1].
         refine: False gives the paper's top k by ‖aⁱ‖₁. True rounds as `cted` does.
-        tol: Stop when X − XA is this near its sparse copy, relative to ‖X‖, and a step changes
-            the objective by no larger a share.
+        tol: The solver keeps a sparse copy E of X − XA. It stops once ‖X − XA − E‖ ≤ tol ‖X‖, and a
+            step changes the objective by at most this share of itself.
         max_steps: The most steps to take.
 
     >>> import jaxsel
@@ -153,7 +173,10 @@ def _arss(
 
 
 class _State(NamedTuple):
-    """A = diag(scales) Z code, which has the rank of Z and is never formed."""
+    """The solver's state. A = diag(scales) Z code, which has the rank of Z and is never formed.
+
+    `scales` has shape (n,) and `code` (r, n). `multiplier` is Λ, and `stiffness` is ρ.
+    """
 
     scales: jax.Array
     code: jax.Array
@@ -162,7 +185,7 @@ class _State(NamedTuple):
     objective: jax.Array
     multiplier: jax.Array
     stiffness: jax.Array
-    stopping_error: jax.Array  # what `tol` bounds
+    stopping_error: jax.Array  # the larger of ‖X − XA − E‖ / ‖X‖ and the objective's change
     steps: jax.Array
 
 
@@ -174,9 +197,11 @@ def _solve(
     tol: jax.Array,
     max_steps: int,
 ) -> _State:
+    """Repeat steps 1 to 3. `features` is Xᵀ, shape (n, d), and `penalties` holds each row's γ."""
     factor, singular, total = problem.factor, problem.singular_values, jnp.linalg.norm(features)
     eps, identity = jnp.finfo(features.dtype).eps, jnp.eye(len(singular), dtype=features.dtype)
-    # The features' own axes for the factor's columns; those of null directions are left out.
+    # The right singular vectors of the features, shape (d, r), so that features ≈ Z axesᵀ. Those
+    # whose singular value is only rounding are zero.
     real = singular > 100 * eps * singular.max()
     axes = features.T @ problem.basis * jnp.where(real, 1 / safe_divisor(singular), 0)
 
@@ -207,7 +232,7 @@ def _solve(
             steps=state.steps + 1,
         )
 
-    # Soft enough that at first hardly an entry counts as an error.
+    # The first ρ is so small that step 1 shrinks nearly every entry of E to 0.
     stiffness = safe_divisor(total**2 / safe_divisor(jnp.sum(jnp.abs(features)))) ** (power - 2) / 3
     zeros, lengths = jnp.zeros_like(features), problem.nonzero_rows.astype(features.dtype)
     infinite, steps = jnp.full_like(tol, jnp.inf), jnp.int32(0)

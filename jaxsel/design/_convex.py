@@ -1,6 +1,20 @@
-"""CTED and DCTED_f, as one smooth convex problem in the weights b ≥ 0.
+"""The solver for CTED and for DCTED_f, its variant with a fixed similarity S between the items.
 
-With A eliminated and M = (I + Zᵀ diag(b) Z)⁻¹, the objective is tr(Σ M Σ) + γ Σ b + α bᵀSb.
+X holds the n items as columns. Row aⁱ of A says how item i helps to reconstruct each item, and
+b_i ≥ 0 is that item's weight. The problem, in which CTED has α = 0, is
+
+    minimise  ‖X − XA‖² + Σ_i ‖aⁱ‖² / b_i + γ Σ_i b_i + α bᵀSb.
+
+Write XᵀX = Z Zᵀ, where Z has the rows z_i and ZᵀZ = Σ², for the diagonal r × r matrix Σ of singular
+values. For a given b, the best A has a closed form. With M = (I + Zᵀ diag(b) Z)⁻¹, it leaves a
+smooth convex problem in b:
+
+    minimise  tr(Σ M Σ) + γ Σ_i b_i + α bᵀSb,    with the gradient  γ − ‖Σ M z_i‖² + 2α (S b)_i.
+
+1. Unless a start is given, take equal weights, and three times multiply each by ‖Σ M z_i‖² / γ.
+2. Run L-BFGS over b ≥ 0 until the duality gap is small. An evaluation costs O(n r²).
+
+Alternating between A and b would reach the same optimum, but far more slowly.
 """
 
 from collections.abc import Callable
@@ -19,7 +33,7 @@ MAX_STEPS = 1000
 
 
 class Penalty(NamedTuple):
-    """α, and the matrix S."""
+    """The term α bᵀSb: α as `diversity`, the product b ↦ S b, and the diagonal of S."""
 
     diversity: jax.Array | float
     matvec: Callable[[jax.Array], jax.Array]
@@ -30,12 +44,26 @@ NO_PENALTY = Penalty(0.0, jnp.zeros_like, 0.0)
 
 
 class Point(NamedTuple):
-    x: jax.Array  # b
+    """The weights b, and what is measured there.
+
+    Attributes:
+        x: b, shape (n,).
+        gradient: The objective's gradient in b, which is each item's γ less its `worth`.
+        curvature: A positive estimate of the Hessian's diagonal.
+        reach: The rows Σ M z_i, shape (n, r): each item's products with the residual X − XA. In the
+            basis of the kernel's eigenvectors, row i is also aⁱ / b_i.
+        crowding: α S b.
+        worth: ‖Σ M z_i‖² − 2α (S b)_i, which is how fast the terms other than γ Σ b fall with b_i.
+        objective: The objective at b.
+        gap: The duality gap, which bounds how far `objective` is above the optimum.
+    """
+
+    x: jax.Array
     gradient: jax.Array
     curvature: jax.Array
-    reach: jax.Array  # rows Σ M z_i: how much of the residual each item can explain; aⁱ / b_i
-    crowding: jax.Array  # α S b
-    worth: jax.Array  # what a unit of weight gains, before its penalty
+    reach: jax.Array
+    crowding: jax.Array
+    worth: jax.Array
     objective: jax.Array
     gap: jax.Array
 
@@ -47,7 +75,10 @@ def solve(
     penalty: Penalty = NO_PENALTY,
     start: jax.Array | None = None,
 ) -> tuple[Point, jax.Array]:
-    """Descend until the duality gap is at most `tol` times the objective."""
+    """Descend until the duality gap is at most `tol` times the objective, or for `max_steps`.
+
+    Returns the last point, and the number of steps.
+    """
     factor, singular, penalties = problem.factor, problem.singular_values, problem.penalties
     transposed, diagonal = factor.T, safe_divisor(problem.diagonal)
     identity = jnp.eye(len(singular), dtype=singular.dtype)
@@ -61,7 +92,8 @@ def solve(
         scores = jnp.sum(reach**2, axis=1)
         worth = scores - 2 * crowding
         error, redundancy = residual.diagonal() @ singular, weights @ crowding
-        # The dual point is the residual, shrunk until no item is worth more than its penalty.
+        # The gap needs a feasible dual point. That is the residual, scaled down until no item's
+        # `worth` exceeds its γ.
         shrink = 1 / jnp.maximum(1, jnp.max(worth / penalties))
         gap = (
             error * (1 - jnp.sqrt(shrink)) ** 2
@@ -75,7 +107,8 @@ def solve(
         return Point(weights, penalties - worth, curvature, reach, crowding, worth, objective, gap)
 
     def change(old: Point, new: Point) -> jax.Array:
-        # Exact, because M' − M = −M Zᵀ diag(b' − b) Z M'.
+        # The change in the objective, without subtracting two nearly equal values. It is exact,
+        # because M' − M = −M Zᵀ diag(b' − b) Z M'.
         slopes = penalties + old.crowding + new.crowding - jnp.sum(old.reach * new.reach, axis=1)
         return slopes @ (new.x - old.x)
 
@@ -85,7 +118,8 @@ def solve(
             penalties.dtype
         )
         start = jax.lax.fori_loop(0, 3, lambda _, b: b * evaluate(b).worth / penalties, start)
-        start = jnp.where(jnp.all(penalties >= 1 - 1e-5), 0, start)  # the solution from γ_max on
+        # The problem is scaled so that b = 0 is the solution once every item's γ is 1 or more.
+        start = jnp.where(jnp.all(penalties >= 1 - 1e-5), 0, start)
     return minimize_nonnegative(
         evaluate, change, lambda point: point.gap > tol * point.objective, start, max_steps
     )

@@ -1,4 +1,16 @@
-"""Convex transductive experimental design."""
+"""CTED: convex transductive experimental design.
+
+The source is Yu et al. 2008 (https://doi.org/10.1145/1390334.1390442). X holds the n items as
+columns, and only the kernel G = XᵀX matters. Row aⁱ of A says how item i helps to reconstruct each
+item, and b_i ≥ 0 is that item's weight.
+
+    minimise  ‖X − XA‖² + Σ_i ‖aⁱ‖² / b_i + γ Σ_i b_i
+
+1. Factor G, and rescale it to suit float32 (`_problem.py`).
+2. Eliminate A, and minimise over b (`_convex.py`). The larger γ is, the fewer items get weight.
+3. Choose k items: the top k by b, as in the paper, or by default k that cover the directions of the
+   rows of A (`_readout.py`).
+"""
 
 from __future__ import annotations
 
@@ -64,12 +76,14 @@ def cted(
 ) -> Selection[CtedInfo]:
     """Choose the items from which all the others are best reconstructed (Yu et al. 2008).
 
-    Minimises ‖X − XA‖² + Σ_i ‖aⁱ‖² / b_i + γ Σ_i b_i over A and b ≥ 0, where G = XᵀX.
+    Minimises ‖X − XA‖² + Σ_i ‖aⁱ‖² / b_i + γ Σ_i b_i over A and b ≥ 0. X holds the items as
+    columns, and the kernel is G = XᵀX. Row aⁱ of A says how item i helps to reconstruct each item,
+    and b_i is that item's weight.
 
     Args:
         data: A kernel G, or features, which get `kernels.cosine(features, center=True)`.
         k: How many items to choose.
-        key: Optional. It seeds the working set.
+        key: Optional. It seeds the working set, a weighted sample that stands in for a large pool.
         labeled: Items already chosen, as a mask or as indices. Their weight costs γ / 4.
         valid: A mask whose False rows are padding.
         sparsity: γ > 0. The default is a tenth of `design.max_sparsity`.
@@ -140,6 +154,12 @@ def convex_picks(
     penalty: Penalty = NO_PENALTY,
     start: jax.Array | None = None,
 ) -> Picks:
+    """Solve CTED or DCTED_f, round the solution to k items, and report it in the paper's units.
+
+    `inputs` holds the caller's arguments, by which the solution is differentiated. `problem` is the
+    same problem, factored and rescaled, and `diagnosis` holds the checks so far. For DCTED_f,
+    `penalty` is its term α bᵀSb, and `start` is CTED's solution.
+    """
     point, steps = solve(problem, tol, max_steps, penalty, start)
     converged = point.gap <= tol * point.objective
     diagnosis |= check_solver(point.objective, converged, steps, max_steps, REMEDY)

@@ -72,8 +72,10 @@ from ._problem import (
 from ._readout import read_out
 
 _TOL, _MAX_STEPS = 1e-3, 500
-_JOINT_STEPS = 6  # on b and s together, at the start of each round
-_GHOST_COSINE = 0.5  # a direction that agrees less with what its item could reconstruct is ignored
+_JOINT_STEPS = 6  # the steps on b and s together, at the start of each round
+# An item is a *ghost* if the cosine between its direction and its products with the residual is
+# below this. The rounding then ignores its direction: see `_for_rounding`.
+_GHOST_COSINE = 0.5
 
 _NO_START_GRADIENT = (
     "dcted_init has no gradient in the data or in sparsity, only in diversity. To differentiate "
@@ -100,7 +102,8 @@ class DctedState:
             weight, scale or direction at all.
     """
 
-    # The rank is at most n, so that axis is cut to n too.
+    # The rank r is at most n. So its axis is marked `per_row` too, and is cut back to n after a
+    # call that padded the rows.
     directions: jax.Array = per_row(0, 1)
     weights: jax.Array = per_row()
     scales: jax.Array = per_row()
@@ -123,11 +126,13 @@ class DctedInfo:
     Attributes:
         weights: b, shape (n,).
         objective: The paper's objective there.
-        residual: The largest entry of the projected gradient, without units.
-        steps: The rounds of updates taken. None from `dcted_round`, which takes none.
+        residual: How far the solution is from stationary: the largest entry of the projected
+            gradient, scaled so that it does not depend on the kernel's units.
+        steps: The rounds of updates taken. It is None in the result of `dcted_round`.
         sparsity: The γ used.
         diversity: The α used.
-        state: The whole solution, for the functions in `jaxsel.design`; None for a working set.
+        state: The whole solution, for the functions in `jaxsel.design`. It is None if the problem
+            was solved on a working set, a sample of the rows.
     """
 
     weights: jax.Array = per_row()
@@ -266,6 +271,7 @@ def dcted_init(
 
 @compiled(quick=True)
 def _empty_rows(kernel: Kernel) -> jax.Array:
+    """A mask of the rows that have no content, such as features that are all zero."""
     empty = bind(kernel, jnp.ones(kernel.size, bool)).empty
     return jnp.zeros(kernel.size, bool) if empty is None else empty
 
@@ -299,13 +305,18 @@ _DCTED_INIT = Method(_dcted_init, {"empty": PerRow(), "diversity": DIVERSITY, **
 def _start(
     problem: Problem, pool: Pool, empty: jax.Array, diversity: jax.Array | None
 ) -> DctedState:
-    """CTED's solution, for the rescaled kernel G / `problem.unit`."""
+    """CTED's solution as a `DctedState`, for the rescaled kernel G / `problem.unit`.
+
+    `empty` masks the rows with no content. `diversity` is α in the paper's units, or None for the
+    default.
+    """
     point, _ = solve(problem)
     total = jnp.maximum(point.x.sum(), 1e-2)
     floor = 1e-6 * total / safe_divisor(problem.nonzero_rows.sum())
     weights = jnp.where(problem.nonzero_rows, jnp.maximum(point.x, floor), 0)
     if diversity is None:
-        # Beyond this, an item could earn weight just by pointing against the others.
+        # With a larger α, an item could earn weight just by pointing against the others, which
+        # lowers ‖Âᵀb‖².
         diversity = problem.sparsity / (2 * total)
     else:
         diversity = rescale(diversity, problem.unit, -3)
@@ -372,7 +383,11 @@ def update_scales(state: DctedState) -> DctedState:
 def _differentiable(
     step: Callable[[DctedState, Loop], dict[str, jax.Array]], state: DctedState
 ) -> DctedState:
-    """The state with the fields that `step` changes. Only a derivative pays for the slower loop."""
+    """The state after `step`, which returns the fields that it changes; with a derivative.
+
+    The value comes from `while_loop`s, which have no reverse-mode derivative. Only under
+    differentiation is the step run again, with the slower loops of fixed length that have one.
+    """
 
     def unrolled(state: DctedState, changes: dict[str, jax.Array]) -> dict[str, jax.Array]:
         rounding = jnp.finfo(state.weights.dtype).eps ** 0.5
@@ -387,10 +402,12 @@ def _differentiable(
 
 
 def _step_directions(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
+    """New directions Â: each row moves against its gradient, and is scaled back to unit length."""
     old, weights, scales = state.directions, state.weights, state.scales
     residual = _residual(state)
     gradient = _direction_gradient(state, _correlations(state, residual))
-    # On a sphere, the pull along a row bends the objective as well; at a solution it is γ b.
+    # Each row's step is divided by an estimate of its curvature. On the unit sphere, the part of
+    # the gradient along the row adds to that curvature. At a solution that part is 2γ b_i.
     bending = (_penalties(state) + state.diversity * weights) * weights
     descent = -quotient(gradient, 2 * (bending + scales**2 * _diagonal(state))[:, None])
 
@@ -408,6 +425,7 @@ def _step_directions(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
 
 
 def _step_weights(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
+    """New weights b: a step against the gradient over its curvature, kept at or above the floor."""
     old, gradient, ratios = state.weights, _weight_gradient(state), _ratios(state)
     stiffness = jnp.maximum(ratios**2, _penalties(state)) + state.diversity * old
     descent = -quotient(gradient, 2 * stiffness) * old
@@ -422,6 +440,7 @@ def _step_weights(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
 
 
 def _step_scales(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
+    """New scales s: a step against the gradient over its curvature, kept at or above 0."""
     old, weights, residual = state.scales, state.weights, _residual(state)
     gradient = _scale_gradient(state, _correlations(state, residual))
     descent = -gradient * weights / (2 * (1 + weights * _diagonal(state)))
@@ -513,7 +532,7 @@ def dcted_round(state: DctedState, k: int, *, refine: bool = True) -> Selection[
 
 @compiled()
 def _summary(state: DctedState) -> tuple[DctedInfo, tuple[jax.Array, ...], jax.Array, jax.Array]:
-    """The info, what `read_out` needs, and the masks `labeled` and `valid`."""
+    """The state's info, the result of `_for_rounding`, and the masks `labeled` and `valid`."""
     measures = dcted_objective(state), _stationarity(state)
     info = DctedInfo(state.weights, *measures, None, state.sparsity, state.diversity, state)
     return info, _for_rounding(state), state._labeled == 1, state._padding != 1
@@ -529,7 +548,11 @@ def _round(
 
 
 def _for_rounding(state: DctedState) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Each item's weight above the floor, what it would gain by weight, and its direction."""
+    """What `read_out` chooses by: each item's weight, worth and direction.
+
+    The weight is b_i less the floor. The worth, ‖x_iᵀ (X − XA)‖², ranks the items that have no
+    weight. The directions have shape (n, r).
+    """
     correlations = _correlations(state, _residual(state))
     # At a large α, a "ghost" turns away from what it could reconstruct, merely to cancel the
     # penalty. Its direction says nothing about the item, so its correlations take that place.
@@ -556,7 +579,12 @@ def dcted_objective(state: DctedState) -> jax.Array:
 
 
 def _stationarity(state: DctedState) -> jax.Array:
-    """The largest entry of x − project(x − gradient), with each block in its natural unit."""
+    """How far the state is from stationary: the largest entry of its projected gradient.
+
+    For b and s, an entry is the gradient, but no more than the distance to the bound. For Â it is
+    the length of a row's gradient along the sphere. Each is divided by a scale made of γ and max b,
+    so that the result does not depend on the kernel's units.
+    """
     correlations = _correlations(state, _residual(state))
     gamma, peak = state.sparsity, state.weights.max()
     turning = _direction_gradient(state, correlations) / safe_divisor(2 * gamma * peak)
@@ -575,11 +603,13 @@ def _direction_gradient(state: DctedState, correlations: jax.Array) -> jax.Array
 
 
 def _weight_gradient(state: DctedState) -> jax.Array:
+    """The gradient in b: γ − s_i² / b_i² + 2α âⁱ · Âᵀb, shape (n,)."""
     crowding = state.directions @ (state.diversity * (state.weights @ state.directions))
     return _penalties(state) - _ratios(state) ** 2 + 2 * crowding
 
 
 def _scale_gradient(state: DctedState, correlations: jax.Array) -> jax.Array:
+    """The gradient in s: 2 (s_i / b_i − x_iᵀ (X − XA) · âⁱ), shape (n,)."""
     return 2 * (_ratios(state) - jnp.sum(correlations * state.directions, axis=1))
 
 
@@ -616,12 +646,12 @@ def _ratios(state: DctedState) -> jax.Array:
 
 
 def _penalties(state: DctedState) -> jax.Array:
-    """Each item's own γ."""
+    """Each item's γ, shape (n,). A labelled item's is a quarter of the others'."""
     return jnp.where(state._labeled == 1, LABELED_PENALTY * state.sparsity, state.sparsity)
 
 
 def _diagonal(state: DctedState) -> jax.Array:
-    """G_ii."""
+    """The kernel's diagonal G_ii, shape (n,)."""
     return jnp.sum((state.basis * state.singular_values) ** 2, axis=1)
 
 

@@ -1,4 +1,14 @@
-"""Diversified CTED with a fixed similarity."""
+"""DCTED_f: diversified convex transductive experimental design, with a fixed similarity.
+
+The source is Shi and Shen 2016, eq. 3 (https://www.ijcai.org/Abstract/16/285). X holds the n items
+as columns, and G = XᵀX is the kernel. Row aⁱ of A says how item i helps to reconstruct each item,
+b_i ≥ 0 is that item's weight, and S holds the similarities between items.
+
+    minimise  ‖X − XA‖² + Σ_i ‖aⁱ‖² / b_i + γ Σ_i b_i + α bᵀSb
+
+That is convex if S is positive semi-definite. We first solve it for α = 0, which is CTED. That
+solution sets the default α, and is the start for the whole problem. `_convex.py` solves both.
+"""
 
 from __future__ import annotations
 
@@ -116,11 +126,16 @@ def _dcted_fixed(
 
 
 def _squared_cosine(factor: jax.Array) -> Penalty:
+    """The penalty for S_ij = cos²(z_i, z_j) on the rows of `factor`, with α = 1.
+
+    S is never formed. For unit rows, (S b)_i = z_iᵀ (Zᵀ diag(b) Z) z_i, which costs O(n r²).
+    """
     rows = unit_rows(factor)
     return Penalty(1.0, lambda b: jnp.sum(rows @ ((rows.T * b) @ rows) * rows, axis=1), 1.0)
 
 
 def _given(similarity: Operator, dtype: Any) -> Penalty:
+    """The penalty for the caller's own S, with α = 1."""
     return Penalty(
         1.0,
         lambda b: similarity.matmul(b[:, None])[:, 0].astype(dtype),

@@ -1,8 +1,17 @@
-"""Derivatives of the convex designs' solutions, from their optimality conditions.
+"""Derivatives of the solutions of CTED and DCTED_f, by the implicit function theorem.
 
-With Q = (I + G diag(b))⁻¹ G, the objective is tr Q + γ Σ b + α bᵀSb. Written so, it needs no
-eigenvectors, which have no derivative where eigenvalues repeat. For G = X Yᵀ with r columns,
-Q = X (I + Yᵀ diag(b) X)⁻¹ Yᵀ costs O(n r²).
+Both minimise a convex objective over the items' weights b ≥ 0. G is the kernel, γ the `sparsity`, α
+the `diversity`, which is 0 for CTED, and S the similarity. With Q = (I + G diag(b))⁻¹ G:
+
+    objective   tr Q + γ Σ_i b_i + α bᵀSb
+    gradient    γ − (Q²)_ii + 2α (S b)_i
+    Hessian     2 Q ∘ Q² + 2α S,    where ∘ is the elementwise product
+
+At the solution the gradient is zero in the *free* weights, those above 0. When the inputs change,
+these move by −Hessian⁻¹ times the change in the gradient, and the others stay at 0.
+
+Written so, the objective needs no eigenvectors, which have no derivative where eigenvalues repeat.
+For G = X Yᵀ with r columns, Q = X (I + Yᵀ diag(b) X)⁻¹ Yᵀ costs O(n r²).
 """
 
 from collections.abc import Callable
@@ -20,7 +29,7 @@ from ._problem import DEFAULT_SPARSITY, Problem
 
 
 class Inputs(NamedTuple):
-    """What the caller gave, in the paper's units."""
+    """The caller's arguments, by which the solution is differentiated. None means the default."""
 
     kernel: Operator
     sparsity: jax.Array | None
@@ -29,7 +38,7 @@ class Inputs(NamedTuple):
 
 
 class Optimum(NamedTuple):
-    """A solution, and the parameters that it is for, in the problem's own unit."""
+    """The solution b, its objective, and the γ and α used, for the rescaled kernel G / unit."""
 
     weights: jax.Array
     objective: jax.Array
@@ -40,7 +49,10 @@ class Optimum(NamedTuple):
 def differentiable(
     optimum: Optimum, inputs: Inputs, problem: Problem, start: jax.Array | None
 ) -> Optimum:
-    """`optimum`, with derivatives. `start` is CTED's solution if there is a penalty, else None."""
+    """`optimum`, with its derivatives in `inputs`. If the rank was truncated, it gets none.
+
+    For DCTED_f, `start` is the solution of CTED, which sets the default α. For CTED it is None.
+    """
     if problem.approximate:
         return optimum
     discounts = problem.penalties / problem.sparsity
@@ -49,6 +61,10 @@ def differentiable(
 
 
 def _model(inputs: Inputs, constants: tuple[jax.Array, ...]) -> Optimum:
+    """A function of `inputs` whose derivative is that of the optimum. Its value is not used.
+
+    A default γ or α is computed again here, since it too depends on the kernel.
+    """
     weights, start, discounts, nonzero_rows, unit = constants
     kernel, sparsity, diversity, similarity = inputs
     left, right = _factors(kernel, unit)
@@ -68,7 +84,11 @@ def _model(inputs: Inputs, constants: tuple[jax.Array, ...]) -> Optimum:
         sparsity = rescale(sparsity, unit, -2)
 
     def follow(weights: jax.Array, penalty: _Penalty | None) -> tuple[jax.Array, jax.Array]:
-        """The solution and its objective. Q = posterior Yᵀ, and Q² = reach posteriorᵀ."""
+        """The solution `weights` and its objective, each with its derivative.
+
+        Below, Q = posterior Yᵀ and Q² = reach posteriorᵀ, with the diagonals `variances` and
+        `scores`.
+        """
         system = jnp.eye(len(inner), dtype=inner.dtype) + right.T @ (weights[:, None] * left)
         posterior = left @ jnp.linalg.inv(system)
         reach = posterior @ inner
@@ -111,7 +131,13 @@ def _factors(kernel: Operator, unit: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 class _Penalty(NamedTuple):
-    """The matrix S, never formed whole. Its blocks carry no derivative."""
+    """A matrix S that is never formed whole.
+
+    Attributes:
+        product: b ↦ S b, which carries the derivative of S.
+        block: The submatrix among some rows, with no derivative.
+        diagonal: The diagonal, with no derivative.
+    """
 
     product: Callable[[jax.Array], jax.Array]
     block: Callable[[jax.Array], jax.Array]
@@ -127,6 +153,7 @@ class _Penalty(NamedTuple):
 
 
 def _squared_cosine(left: jax.Array, right: jax.Array) -> _Penalty:
+    """The default S_ij = G_ij² / (G_ii G_jj), for G = left rightᵀ."""
     left /= safe_divisor(jnp.sum(left * right, axis=1, keepdims=True))
     fixed_left, fixed_right = stop_gradient((left, right))
 
@@ -141,6 +168,7 @@ def _squared_cosine(left: jax.Array, right: jax.Array) -> _Penalty:
 
 
 def _given(similarity: Operator, unit: jax.Array) -> _Penalty:
+    """The caller's own S, in the type of `unit`."""
     fixed = stop_gradient(similarity)
     return _Penalty(
         lambda weights: similarity.matmul(weights[:, None])[:, 0].astype(unit.dtype),

@@ -1,4 +1,13 @@
-"""The design problem, reduced from the n × n kernel G to a factor Z with G = Z Zᵀ."""
+"""The design problem, reduced from the n × n kernel G to a factor Z with G = unit · Z Zᵀ.
+
+The designs reconstruct the items X, as columns, from a few of them: they minimise ‖X − XA‖² plus a
+penalty γ on using many rows of A. That depends on X only through G = XᵀX. `make_problem`:
+
+1. finds G's eigenvectors and eigenvalues: all of them, or the leading r if the rank is truncated;
+2. divides G by a `unit` that makes γ_max = max_i ‖G_:i‖² equal to 1. That is the least γ at which
+   no item gets any weight;
+3. gives each item its γ, of which a labelled item pays a quarter.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +32,7 @@ _DEFAULT_RANK = 256
 DEFAULT_SPARSITY = 0.1  # as a share of γ_max
 LABELED_PENALTY = 0.25  # as a share of γ
 
-# What every design takes.
+# The keywords that `cted`, `dcted`, `dcted_fixed`, `alnr` and `arss` all take.
 DESIGN: dict[str, Any] = {"sparsity": Real(above=0), "exact": EXACT, "rank": RANK}
 DIVERSITY = Real(at_least=0)
 REMEDY = "Bring sparsity and diversity nearer their defaults"
@@ -39,16 +48,27 @@ def design_kernel(data: Kernel | Features) -> Kernel:
 
 @record
 class Problem:
-    """G = unit · Z Zᵀ with ZᵀZ = Σ², where the unit makes γ_max one.
+    """A design problem on the rescaled kernel G / unit = Z Zᵀ, for which γ_max is 1.
 
-    In the paper's units γ goes as unit² and α as unit³, which float32 soon cannot hold.
+    In the paper's units γ scales as unit², and the weight α of a diversity penalty as unit³, which
+    float32 soon cannot hold. On a working set, a weighted sample of the rows, ZᵀZ below stands for
+    Zᵀ diag(m) Z, where m is how many rows each one stands for.
+
+    Attributes:
+        factor: Z, shape (n, r), with ZᵀZ = Σ² diagonal.
+        singular_values: The diagonal of Σ, shape (r,).
+        basis: Z Σ⁻¹, the kernel's eigenvectors, shape (n, r).
+        sparsity: γ, for the rescaled kernel.
+        penalties: Each item's own γ, which is lower for a labelled item, shape (n,).
+        unit: The number by which G was divided.
+        approximate: Whether the rank was truncated.
     """
 
-    factor: jax.Array  # Z
-    singular_values: jax.Array  # the diagonal of Σ
-    basis: jax.Array  # Z Σ⁻¹
-    sparsity: jax.Array  # γ
-    penalties: jax.Array  # each item's own γ
+    factor: jax.Array
+    singular_values: jax.Array
+    basis: jax.Array
+    sparsity: jax.Array
+    penalties: jax.Array
     unit: jax.Array
     approximate: bool = static()
 
@@ -58,23 +78,28 @@ class Problem:
 
     @property
     def nonzero_rows(self) -> jax.Array:
-        """Padding and rows of zeros can reconstruct nothing, and never get weight."""
+        """A mask of the items that may get weight: all but padding and rows of zeros."""
         return self.factor.any(axis=1)
 
     def row_penalties(self, penalty: jax.Array) -> jax.Array:
-        """Each item's penalty for ‖aⁱ‖. That goes as √γ, and so does the discount for a label."""
+        """Each item's factor on ‖aⁱ‖, shape (n,): `penalty`, or half of it for a labelled item.
+
+        A penalty on ‖aⁱ‖ corresponds to 2√γ, so a quarter of γ is half of it.
+        """
         return penalty * jnp.sqrt(self.penalties / self.sparsity)
 
 
 def make_problem(
     kernel: Operator, pool: Pool, sparsity: jax.Array | None, exact: bool | None, rank: int | None
 ) -> tuple[Problem, Diagnosis]:
+    """The `Problem` for a kernel, and the checks on it. `sparsity` is γ in the paper's units."""
     rank = _truncation(kernel.rank_bound, exact, rank)
     targets = by_mass(kernel, pool)
     basis, singular = _decompose(targets) if rank is None else _truncate(targets, pool, rank)
     basis /= jnp.sqrt(safe_divisor(pool.mass(kernel.dtype)))[:, None]
     basis = with_fixed_signs(jnp.where(kernel.diagonal()[:, None] > 0, basis, 0))
     peak = safe_divisor(singular.max())
+    # √unit = γ_max^¼, computed relative to the largest singular value so that nothing overflows.
     length = (
         peak * safe_divisor(jnp.sum((basis * (singular / peak) ** 2) ** 2, axis=1).max()) ** 0.25
     )
@@ -101,6 +126,7 @@ def _truncation(bound: int, exact: bool | None, rank: int | None) -> int | None:
 
 
 def _decompose(kernel: Operator) -> tuple[jax.Array, jax.Array]:
+    """All the kernel's eigenvectors, and the square roots of their eigenvalues, largest first."""
     shape = (kernel.size, kernel.rank_bound)
     reserve(12, shape, kernel.dtype, "The exact path", "Pass exact=False or a low rank=.")
     factor = kernel.factor()
@@ -111,7 +137,10 @@ def _decompose(kernel: Operator) -> tuple[jax.Array, jax.Array]:
 
 
 def _truncate(kernel: Operator, pool: Pool, rank: int) -> tuple[jax.Array, jax.Array]:
-    """The leading eigenpairs, found among a few more so that the last ones settle too."""
+    """The first `rank` eigenvectors, and the square roots of their eigenvalues.
+
+    They are found by subspace iteration on 16 more vectors, so that the last ones converge too.
+    """
     width = min(rank + 16, kernel.rank_bound)
     reserve(12, (kernel.size, width), kernel.dtype, "The low-rank path", "Pass a lower rank=.")
     basis, singular = leading_eigenpairs(kernel.matmul, pool.valid, width, 4, kernel.dtype)

@@ -1,4 +1,13 @@
-"""From a relaxed design to k items."""
+"""Rounding a design's solution, which gives each item a weight and a direction, to k items.
+
+An item's direction says which items it helps to reconstruct. The papers take the k largest weights.
+But near-copies share their weight while outliers keep theirs, so that is often no better than
+chance. By default we instead choose a set S that greedily maximises
+
+    Σ_i max_{j ∈ S} exp(cos(direction i, direction j) − 1),
+
+where S starts from the labelled items. Every item then has a pick of similar direction.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +22,11 @@ from ..extend import Pool, greedy
 def read_out(
     weights: jax.Array, worth: jax.Array, directions: jax.Array, pool: Pool, k: int, refine: bool
 ) -> jax.Array:
-    """The top k by weight or, with `refine`, k items that cover the learned directions.
+    """The picks: the top k by weight or, with `refine`, k items that cover the directions.
 
-    Near-copies share their weight while outliers keep theirs, so the top k is often no better
-    than chance. Items without weight rank by `worth`, the gain from giving them some.
+    `weights` and `worth` have shape (n,), and `directions` has a row for each item. Items without
+    weight rank below the others, by their `worth`: how much the objective would gain from giving
+    them some. With `refine`, that ranking only breaks ties.
     """
     ranking = jnp.where(weights > 0, weights, worth - worth.max())
     if not refine:

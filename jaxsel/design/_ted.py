@@ -1,4 +1,17 @@
-"""Sequential transductive experimental design."""
+"""Sequential transductive experimental design (TED).
+
+The source is Yu et al. 2006 (https://doi.org/10.1145/1143844.1143980). Read the kernel G as the
+covariance of the items' values, and let a label be a value plus noise of variance μ. Labelling item
+i turns G into the posterior covariance G − G_:i G_i: / (G_ii + μ), which lowers the total variance,
+tr G, by ‖G_:i‖² / (G_ii + μ).
+
+1. Make that update for every labelled item.
+2. Pick the candidate that lowers tr G most, and make its update. Repeat that k times.
+
+With a `target`, only the variance of the target's rows counts. If G has a factor with r < n
+columns, we keep G B, of shape (n, r), for an orthonormal basis B of its range, and form no n × n
+array.
+"""
 
 from __future__ import annotations
 
@@ -98,16 +111,24 @@ def ted(
 
 
 class _VarianceReduction(Objective):
-    """The state is the posterior covariance, times `basis` if there is one.
+    """The fall in total posterior variance, for greedy search.
 
-    It is kept whole. Updating its column norms instead would lose twice as many digits.
+    The state is the posterior covariance, shape (n, n), or its product with `basis`, shape (n, r).
+    It is kept whole. Updating only its column norms would lose twice as many digits.
+
+    Attributes:
+        unit: The kernel's mean diagonal, by which the covariance is divided.
+        noise: The variance of each label's noise, in that unit, shape (n,).
+        rounding: A floor on each label's variance, at the level of rounding errors, shape (n,).
+        basis: Orthonormal columns B that span the kernel, or None.
+        served: None without a target. Otherwise the weight w of each row's variance, shape (n,),
+            which is 0 outside the target; or with a basis, Bᵀ diag(w) B.
     """
 
     unit: jax.Array
-    noise: jax.Array = per_row()  # the variance of each label's noise
+    noise: jax.Array = per_row()
     rounding: jax.Array = per_row()
-    basis: jax.Array | None = per_row()  # orthonormal columns that span the kernel
-    # With a target, its rows' weights; or in the basis, the sum of their outer products.
+    basis: jax.Array | None = per_row()
     served: jax.Array | None
 
     def start(self, kernel: Operator, pool: Pool) -> jax.Array:
@@ -148,7 +169,7 @@ class _VarianceReduction(Objective):
         return jax.lax.while_loop(lambda state: state[1].any(), add_block, (covariance, labeled))[0]
 
     def _spreads(self, covariance: jax.Array) -> jax.Array:
-        """The variance of each item's label."""
+        """G_ii + μ for the posterior G: the variance of each item's label, shape (n,)."""
         basis = self.basis
         variances = covariance.diagonal() if basis is None else jnp.sum(covariance * basis, axis=1)
         return safe_divisor(jnp.maximum(variances + self.noise, self.rounding))
@@ -156,7 +177,9 @@ class _VarianceReduction(Objective):
 
 @selector(slots=True, ridge=Real(above=0), constraints=Constraints())
 def _ted(kernel: Operator, pool: Pool, k: int, *, ridge: jax.Array | None) -> Picks:
-    # Scaling a row and its noise alike weighs it as a target, but not as an observation.
+    # On a working set, a weighted sample of the rows, row i stands for m_i of them. Scaling the
+    # kernel to √m G √m counts its variance m_i times. Its noise is scaled by m_i too, so that its
+    # label still tells as much as one label.
     kernel, mass = by_mass(kernel, pool), pool.mass(kernel.dtype)
     unit = safe_divisor(kernel.diagonal().sum() / safe_divisor(mass.sum()))
     noise = jnp.full_like(unit, _DEFAULT_RIDGE) if ridge is None else ridge / unit
