@@ -1,4 +1,14 @@
-"""The α-relative density ratio and Pearson divergence of two samples (Yamada et al. 2011)."""
+"""The α-relative density ratio and Pearson divergence of two samples.
+
+The source is Yamada et al. 2011 (https://arxiv.org/abs/1106.4729). For samples from the densities p
+and q, the ratio is r_α = p / (α p + (1 − α) q). It is modelled as θᵀφ(x), where φ(x) holds a
+Gaussian kernel's values between x and each row of the first sample. With means over the samples,
+
+    A = α mean_p φφᵀ + (1 − α) mean_q φφᵀ,    h = mean_p φ,
+
+least squares with the ridge λ gives θ = (A + λI)⁻¹ h. The divergence is then estimated as
+hᵀθ − ½ θᵀAθ − ½, which equals ½ (hᵀθ + λ ‖θ‖² − 1).
+"""
 
 from __future__ import annotations
 
@@ -36,9 +46,9 @@ def pearson_divergence(
     Args:
         first: A sample from P, with one row per item. The Gaussian basis functions sit on it.
         second: A sample from Q.
-        alpha: α in [0, 1).
-        ridge: λ > 0.
-        bandwidth: The default is that of `kernels.Gaussian(first)`.
+        alpha: α in [0, 1), the share of P in the mixture.
+        ridge: λ > 0, the penalty on the squared coefficients of the basis functions.
+        bandwidth: That of the basis functions. The default is that of `kernels.Gaussian(first)`.
 
     >>> import numpy as np
     >>> sample = np.linspace(0, 1, 20)[:, None]
@@ -79,6 +89,7 @@ def _estimate(
     ridge: Any,
     bandwidth: Any,
 ) -> jax.Array:
+    """Run `method` on one kernel over all the samples, given the row numbers of the first two."""
     kernel, sizes = joint_kernel(samples, bandwidth)
     return compute_with(
         method,
@@ -93,11 +104,15 @@ def _estimate(
 def _fit(
     kernel: Operator, first: jax.Array, second: jax.Array, *, alpha: jax.Array, ridge: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The basis functions at every row, θ = (A + λI)⁻¹ h, and hᵀθ."""
+    """φ at every row, shape (rows, len(first)); θ = (A + λI)⁻¹ h; and hᵀθ.
+
+    `first` and `second` are the row numbers of the two samples in the kernel.
+    """
     shape = (kernel.size + len(first), len(first))
     reserve(4, shape, kernel.dtype, "The density ratio", "Subsample the first sample.")
     basis = kernel.columns(first)
-    # QR of the stacked rows, since A itself has the square of their condition number.
+    # A + λI = RᵀR by a QR decomposition of these stacked rows. Forming A would square their
+    # condition number.
     stacked = [
         jnp.sqrt(alpha / len(first)) * basis[first],
         jnp.sqrt((1 - alpha) / len(second)) * basis[second],
@@ -118,6 +133,7 @@ def _divergence(
 def _ratios(
     kernel: Operator, pool: Pool, *samples: jax.Array, alpha: jax.Array, ridge: jax.Array
 ) -> tuple[jax.Array, Diagnosis]:
+    """The estimated ratio, clipped at zero, at the kernel's rows that follow the two samples."""
     basis, theta, _ = _fit(kernel, *samples, alpha=alpha, ridge=ridge)
     return jnp.maximum(basis[sum(map(len, samples)) :] @ theta, 0), healthy()
 

@@ -1,4 +1,30 @@
-"""A primal-dual interior-point method for RPE, with Mehrotra's predictor and corrector."""
+"""A primal-dual interior-point method for RPE, with Mehrotra's predictor and corrector.
+
+RPE is a saddle problem in the coefficients θ of a density ratio r = K θ, and the weights β with
+which the candidates are in a batch of k. K is the kernel, λ a ridge, and p the distribution to
+match. The *mixture* w₀ + c₀ β weighs the rows: w₀ is fixed, and c₀ is one chosen row's share.
+
+    J(θ, β) = ½ Σ_i (w₀_i + c₀ β_i) r_i² − pᵀr + ½ λ ‖θ‖²,    0 ≤ β ≤ 1,  Σ β = k.
+
+We maximise the dual, min over θ of J, which is concave in β. At the optimum, θ minimises J, and for
+each candidate
+
+    c₀ r_i² / 2 − level + y_i − y'_i = 0,    β_i y_i = 0,    (1 − β_i) y'_i = 0,
+
+where the *level* is the multiplier of Σ β = k, and y, y' ≥ 0 are those of the two bounds. The sum
+of all the products β y and (1 − β) y' is the *complementarity*.
+
+1. Start from equal β, and from multipliers that fit them (`_even`, `_start`).
+2. Take Newton steps on those equations, with a small positive target in place of the two zeros,
+   which shrinks from step to step (`_newton_step`). Stop when the gap seems small enough.
+3. *Certify* β: solve for its best θ accurately, and compute the duality gap there, which is
+   (c₀ / 2) (the sum of the k largest r_i² − Σ β_i r_i²).
+4. Keep the β with the smallest gap. If that is still too large, go back to step 2, unless three
+   certificates have failed to improve on it.
+
+`_newton.py` has two forms of a step's linear system: a cheap *diagonal* one, and a *whitened* one
+that is better conditioned.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -12,23 +38,28 @@ from ._newton import Linearization, System, diagonal_system, either, whitened_sy
 from ._problem import Problem
 from ._whitening import Baseline, Hessians
 
-# The diagonal system is well enough conditioned if the mixture at β = 0 gives every candidate
-# this share of an even one. Its rounding is about eps over that share, so it is trusted down to a
-# gap of some times that.
+# The diagonal system is well enough conditioned if every candidate's w₀ is at least this share of
+# 1 / (the number of candidates). Its rounding error is about eps / `_LEAST_SHARE`, so it is trusted
+# down to a gap of `_DIAGONAL_ROUNDING` times eps.
 _LEAST_SHARE = 0.02
 _DIAGONAL_ROUNDING = 8 / _LEAST_SHARE
 
 
 class Solution(NamedTuple):
-    point: jax.Array  # the minimiser of J for `weights`
+    """Weights β, the θ that minimises J for them, and the duality gap there."""
+
+    point: jax.Array  # θ, in the problem's whitened coordinates
     weights: jax.Array
     gap: jax.Array
 
 
 class _Iterate(NamedTuple):
-    """Row 0 of `slacks` and `multipliers` is for β ≥ 0, and row 1 for β ≤ 1."""
+    """The variables of the interior-point method, or a direction in them.
 
-    point: jax.Array  # in the variable of the system in use
+    `slacks` and `multipliers` have shape (2, n). Row 0 is for β ≥ 0, and row 1 for β ≤ 1.
+    """
+
+    point: jax.Array  # θ, in the coordinates of the linear system that is in use
     level: jax.Array  # the multiplier of Σ β = k
     slacks: jax.Array  # β, and 1 − β
     multipliers: jax.Array  # Lagrange multipliers of the bounds
@@ -38,16 +69,17 @@ class _Search(NamedTuple):
     iterate: _Iterate
     best: Solution
     steps: jax.Array
-    setbacks: jax.Array  # certificates that were no better than the best
+    setbacks: jax.Array  # how many certificates were no better than the best before them
 
 
 def solve(
     hessians: Hessians, baseline: Baseline, tol: jax.Array, max_steps: int
 ) -> tuple[Solution, jax.Array]:
-    """Raise the dual until the gap is safely under `tol`. Returns the best β, and the steps.
+    """The best `Solution` once its gap is safely under `tol`, and the number of Newton steps.
 
-    The steps up to the first certificate use the cheaper, diagonal system where they can. A
-    certificate always takes its residuals from the problem itself.
+    The steps up to the first certificate use the cheaper, diagonal system if it is well enough
+    conditioned. A certificate always takes its residuals from the problem itself, so the rounding
+    in that system cannot make the gap look smaller than it is.
     """
     problem, eps = hessians.problem, jnp.finfo(tol.dtype).eps
     # The gap is itself rounded, so leave room for a check in float64 to agree.
@@ -92,7 +124,11 @@ def _descend(
     aim: jax.Array,
     max_steps: int,
 ) -> _Search:
-    """Newton steps, if `needed`, until a certificate is worth its cost."""
+    """Step 2: Newton steps, if `needed`, until a certificate is likely to show a gap under `aim`.
+
+    That is when the gap at the iterate itself is under aim / 2, or its complementarity under
+    aim / 4.
+    """
 
     def step(state: tuple[_Search, jax.Array]) -> tuple[_Search, jax.Array]:
         search, _ = state
@@ -106,7 +142,10 @@ def _descend(
 
 
 def _even(hessians: Hessians) -> Solution:
-    """Roughly the solution for even weights, where whitening lets conjugate gradients suffice."""
+    """An approximate solution for equal β on all candidates, by 20 steps of conjugate gradients.
+
+    So few suffice because the whitened Hessian is well conditioned for an even mixture.
+    """
     problem = hessians.problem
     features, weights = problem.features, problem.even_weights()
 
@@ -118,6 +157,7 @@ def _even(hessians: Hessians) -> Solution:
 
 
 def _weights(problem: Problem, iterate: _Iterate) -> jax.Array:
+    """The iterate's β, shape (n,), which is 0 outside the candidates."""
     return jnp.where(problem.candidates, jnp.minimum(iterate.slacks[0], 1), 0)
 
 
@@ -126,7 +166,10 @@ def _complementarity(problem: Problem, iterate: _Iterate) -> jax.Array:
 
 
 def _start(problem: Problem, even: Solution) -> _Iterate:
-    """Multipliers that make the even weights stationary, well inside their bounds."""
+    """The first iterate: equal β, with multipliers that make it stationary, well away from zero.
+
+    The level is the k-th largest slope c₀ r_i² / 2.
+    """
     ratios = problem.features @ even.point
     slopes = problem.share / 2 * ratios**2
     level = slopes[problem.top(ratios)[problem.k - 1]]
@@ -137,7 +180,11 @@ def _start(problem: Problem, even: Solution) -> _Iterate:
 
 
 def _newton_step(problem: Problem, system: System, iterate: _Iterate, floor: jax.Array) -> _Iterate:
-    """One step towards the central path, aiming for a complementarity of at least `floor`."""
+    """One predictor-corrector step, which aims for a complementarity of at least `floor`.
+
+    The predictor aims for 0. If it would take the complementarity from c to c', the corrector aims
+    for c (c' / c)³, shared equally among the bounds, less the predictor's second-order term.
+    """
     free = problem.candidates
     point, level, slacks, multipliers = iterate
     weights, ratios = _weights(problem, iterate), system.ratios(point)
@@ -148,7 +195,8 @@ def _newton_step(problem: Problem, system: System, iterate: _Iterate, floor: jax
     def towards(products: jax.Array) -> _Iterate:
         """The Newton direction that would bring slacks × multipliers to `products`."""
         barrier = products[0] / slacks[0] - products[1] / slacks[1]
-        # The second force is that of a change in the level. Two solves cost no more than one.
+        # Solve for two right-hand sides, which costs no more than one: the residual of the
+        # equations for β, and a change in the level. Then combine them so that Σ β = k.
         forces = jnp.stack([at.coupling * ratios / 2 - level + barrier, jnp.ones_like(ratios)])
         point_moves, moves = respond(forces, jnp.array([1, 0], ratios.dtype))
         rise = (moves[0].sum() + weights.sum() - problem.k) / moves[1].sum()
@@ -173,7 +221,10 @@ def _newton_step(problem: Problem, system: System, iterate: _Iterate, floor: jax
 
 
 def _advance(iterate: _Iterate, direction: _Iterate) -> _Iterate:
-    """A whole step, or 99% of the way to the nearest bound."""
+    """The iterate after a whole step along `direction`, or 99% of the way to the nearest bound.
+
+    The slacks have one step length, and all the other variables share another.
+    """
     primal = 0.99 / jnp.maximum(0.99, jnp.max(-direction.slacks / iterate.slacks))
     dual = 0.99 / jnp.maximum(0.99, jnp.max(-direction.multipliers / iterate.multipliers))
     lengths = _Iterate(dual, dual, primal, dual)

@@ -1,4 +1,18 @@
-"""Batch active learning by maximum mean discrepancy."""
+"""Batch active learning by maximum mean discrepancy (MMD).
+
+This is our reading of Chattopadhyay et al. 2012 (https://doi.org/10.1145/2339530.2339647). The
+squared MMD between two weighted samples is wᵀ K w, for the kernel K and the difference w of their
+weights. Here one sample is the n_l labelled items with the batch of k, and the other is the n_u
+unlabelled items without it. If a is 1 on the batch and 0 elsewhere, then
+
+    w = rate · (a − ideal),    rate = 1 / (n_l + k) + 1 / (n_u − k),
+
+where `ideal` is the fixed vector a at which the two samples would be equal.
+
+1. Relax a to 0 ≤ a ≤ 1 with Σ a = k, and minimise wᵀ K w by accelerated projected gradients.
+2. Round a to a batch. The paper takes its k largest entries. By default we also build a batch
+   greedily, improve it by swaps, and keep the better of the two (`_round`).
+"""
 
 from __future__ import annotations
 
@@ -36,7 +50,8 @@ class MmdInfo:
     On the exact path, `weights` and both objectives have derivatives in the data and `importance`.
 
     Attributes:
-        weights: a, shape (n,): between 0 and 1, summing to k.
+        weights: a, each item's relaxed membership of the batch, shape (n,): between 0 and 1,
+            summing to k.
         objective: The squared MMD at a.
         gap: A bound on how far `objective` is above the optimum.
         steps: The gradient steps taken.
@@ -67,13 +82,15 @@ def mmd(
 ) -> Selection[MmdInfo]:
     """Choose a batch so that the labelled items resemble the rest (Chattopadhyay et al. 2012).
 
-    Minimises the squared MMD between labeled ∪ batch and the items left unlabelled, by way of a
-    quadratic programme over 0 ≤ a ≤ 1 with Σ a = k.
+    Minimises the squared maximum mean discrepancy (MMD) between labeled ∪ batch and the items left
+    unlabelled: the squared distance between their means in the kernel's feature space. Each
+    candidate's membership of the batch is relaxed to a weight 0 ≤ a ≤ 1 with Σ a = k, which gives a
+    quadratic programme.
 
     Args:
         data: A kernel, or features, which get `kernels.Gaussian(features)`.
         k: How many items to choose.
-        key: Optional. It seeds the working set.
+        key: Optional. It seeds the working set, a weighted sample that stands in for a large pool.
         labeled: Items already chosen, as a mask or as indices.
         valid: A mask whose False rows are padding.
         importance: A non-negative weight for each item, which reweights the unlabelled ones.
@@ -140,7 +157,7 @@ def _mmd(
     target /= safe_divisor(target.sum())
     # The two samples differ by the signed weights rate · (a − ideal).
     gained, lost = 1 / (labeled.sum() + k), 1 / safe_divisor(unlabeled.sum() - k)
-    if pool.targets is not None:  # which loses nothing to the batch
+    if pool.targets is not None:  # the batch is not taken out of a `target`
         lost = jnp.zeros_like(lost)
     rate = gained + lost
     ideal = ((1 + k * lost) * target - gained * labeled) / rate
@@ -179,7 +196,10 @@ def _mmd(
 def _model(
     inputs: tuple[jax.Array, ...], constants: tuple[jax.Array, ...]
 ) -> tuple[jax.Array, jax.Array]:
-    """Has the derivatives of the weights and of the objective."""
+    """A function whose derivatives are those of the relaxed weights a and of the objective.
+
+    Its value is not used. `inputs` holds the standardised kernel, `ideal` and the kernel's unit.
+    """
     (matrix, ideal, unit), (weights, rate, candidates, k) = inputs, constants
     witness = matrix @ (weights - ideal)
     shift = subset_shift(weights, witness, matrix, candidates, k)
@@ -189,12 +209,16 @@ def _model(
 def _round(
     matrix: jax.Array, ideal: jax.Array, relaxed: jax.Array, pool: Pool, slots: int
 ) -> jax.Array:
-    """A batch z with a small (z − ideal)ᵀ K (z − ideal), no larger than that of the top k."""
+    """A batch whose mask z has a small (z − ideal)ᵀ K (z − ideal), no larger than the top k's.
+
+    One batch is built by herding from the `relaxed` weights, and improved by up to 10 k swaps. The
+    other is the top k by those weights. The better one is put in order by herding again.
+    """
     candidates, k = pool.candidates, pool.k
     pull, share, diagonal = matrix @ ideal, matrix @ relaxed / k, matrix.diagonal()
 
     def herd(allowed: jax.Array) -> jax.Array:
-        """Each pick takes the place of one k-th of the relaxed solution."""
+        """k picks among `allowed`. Each replaces a k-th of the relaxed weights, at least cost."""
         return greedy_steps(
             lambda witness: -(2 * (witness - share) + diagonal) - diagonal.max(),
             lambda witness, pick: witness + matrix[pick] - share,
@@ -204,6 +228,7 @@ def _round(
         )[0]
 
     def costs(batch: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """zᵀ K z − 2 zᵀ K ideal for the batch; and the same with item i in slot j, as a table."""
         rows = matrix.at[batch].get(mode="fill", fill_value=0)
         witness = rows.sum(axis=0) - pull
         cost = (witness - pull).at[batch].get(mode="fill", fill_value=0).sum()

@@ -1,9 +1,16 @@
-"""RPE's saddle problem, max over β and min over θ of
+"""RPE's saddle problem: its objective, gradient and duality gap. `_rpe.py` gives the algorithm.
 
-    J(θ, β) = ½ Σ_i w_i(β) r_i² − Σ_i p_i r_i + ½ λ ‖θ‖²,    r = K θ,
+The problem is max over β and min over θ of
 
-where p is the target distribution and w(β) = α p + c₀ (labeled + β) is the mixture. `_rpe.py`
-gives the algorithm.
+    J(θ, β) = ½ Σ_i w_i(β) r_i² − Σ_i p_i r_i + ½ λ ‖θ‖².
+
+    K       the kernel on n items, of which n_l are labelled and k are to be chosen
+    r       K θ, the estimated density ratio at the items, with the coefficients θ and the ridge λ
+    β       which candidates are in the batch, relaxed to 0 ≤ β ≤ 1 with Σ β = k
+    p       the distribution to match: even on the pool or on a `target`, times any `importance`
+    w(β)    the *mixture* α p + c₀ (labeled + β), where c₀ = (1 − α) / (n_l + k)
+
+G(θ) is max over β of J, which puts β = 1 on the k candidates with the largest φ_i = r_i².
 """
 
 from typing import Any
@@ -24,12 +31,18 @@ RPE: dict[str, Any] = {
     "ridge": Real(above=0),
     "importance": Importance(),
 }
-_RIDGE_PER_ROW = 1e-7  # for a kernel whose diagonal is 1; so that copying every row changes nothing
+# The default λ is this times the number of basis functions, for a kernel whose mean diagonal is 1.
+# It grows with their number so that repeating every row changes nothing.
+_RIDGE_PER_ROW = 1e-7
 
 
 @record
 class RpeInfo:
     """The relaxed solution of RPE.
+
+    RPE solves max over β and min over θ of J(θ, β). θ holds the coefficients of an estimated
+    density ratio, β says which candidates are in the batch, and J is the ratio's squared error, up
+    to a constant, with a ridge.
 
     On `rpe`'s exact path, all but `gap`, `steps` and `batch_objective` have derivatives in the data
     and the keywords.
@@ -59,33 +72,50 @@ class RpeInfo:
 
 @record
 class Problem:
-    """The problem in coordinates u, with θ = transform u / unit and r = features u.
+    """The saddle problem in coordinates u, with θ = transform u / unit and r = features u.
 
-    `transform` is None for the identity. Both it and `features` are symmetric.
+    The methods take u as `point`, β as `weights` and r as `ratios`, each of shape (n,).
+
+    Attributes:
+        features: The symmetric matrix from u to r, shape (n, n). With no transform it is K / unit.
+        transform: A symmetric matrix, shape (n, n), or None for the identity.
+        target: p, shape (n,).
+        labeled: How many labelled rows each row stands for, shape (n,). It is 0 or 1, except on a
+            working set, which is a weighted sample of the rows.
+        share: c₀, the weight of one labelled or chosen row in the mixture.
+        candidates: The mask of the rows that may be chosen.
+        alpha: α.
+        ridge: λ / (mean_count · unit²).
+        unit: The kernel's mean diagonal.
+        mean_count: How many of the caller's rows a row stands for, on average.
+        k: The size of the batch, which may be traced.
+        slots: A static number that is at least k: the length of an array of picks.
     """
 
     features: jax.Array
     transform: jax.Array | None
-    target: jax.Array  # p
-    labeled: jax.Array  # how many labelled rows each row stands for
-    share: jax.Array  # c₀
+    target: jax.Array
+    labeled: jax.Array
+    share: jax.Array
     candidates: jax.Array
     alpha: jax.Array
-    ridge: jax.Array  # λ / (mean_count · unit²)
+    ridge: jax.Array
     unit: jax.Array
-    mean_count: jax.Array  # how many of the caller's rows a row stands for, on average
+    mean_count: jax.Array
     k: jax.Array
-    slots: int = static()  # at least k
+    slots: int = static()
 
     @property
     def fixed(self) -> jax.Array:
-        """w(0)."""
+        """w(0) = α p + c₀ labeled: the part of the mixture that does not depend on β."""
         return self.alpha * self.target + self.share * self.labeled
 
     def mixture(self, weights: jax.Array) -> jax.Array:
+        """w(β), shape (n,)."""
         return self.fixed + self.share * weights
 
     def even_weights(self) -> jax.Array:
+        """The β that is equal on all candidates, and sums to k."""
         return self.candidates * (self.k / safe_divisor(self.candidates.sum())).astype(
             self.unit.dtype
         )
@@ -95,19 +125,20 @@ class Problem:
         return top_k(ratios**2, self.candidates, self.k, self.slots)
 
     def best_weights(self, ratios: jax.Array) -> jax.Array:
-        """The β that maximises J."""
+        """The β that maximises J for these ratios: 1 on the k candidates with the largest r²."""
         return jnp.zeros_like(ratios).at[self.top(ratios)].set(1)
 
     def shortfall(self, ratios: jax.Array, weights: jax.Array) -> jax.Array:
         """G(θ) − J(θ, β): the duality gap, if θ is the best for β."""
         scores, best = ratios**2, self.top(ratios)
-        # Both sets of weights sum to k, so a common level can go, and its rounding with it.
+        # Both β and the best β sum to k, so subtracting the k-th largest score from all changes
+        # nothing. It keeps the two sums small, so that their difference does not cancel.
         scores -= scores[best[self.k - 1]]
         largest_sum = scores.at[best].get(mode="fill", fill_value=0).sum()
         return self.share / 2 * (largest_sum - weights @ scores)
 
     def value(self, point: jax.Array, weights: jax.Array) -> jax.Array:
-        """J."""
+        """J(θ, β), at u = `point` and β = `weights`."""
         ratios, theta = self.features @ point, self.untransformed(point)
         fit = (self.mixture(weights) * ratios / 2 - self.target) @ ratios
         return fit + self.ridge / 2 * theta @ theta
@@ -118,7 +149,10 @@ class Problem:
         return self.features @ misfit + self.ridge * self.untransformed(self.untransformed(point))
 
     def rounding_error(self, point: jax.Array, weights: jax.Array) -> jax.Array:
-        """How far the rounding of K's entries moves J, to first order. No gap can show it."""
+        """An estimate of how far the rounding of K's entries moves J, to first order.
+
+        The duality gap is computed from the same rounded K, so it cannot show this error.
+        """
         misfit, theta = self._misfit(point, weights), self.untransformed(point)
         return jnp.finfo(point.dtype).eps * jnp.linalg.norm(misfit) * jnp.linalg.norm(theta)
 
@@ -127,6 +161,7 @@ class Problem:
         return self.mixture(weights) * (self.features @ point) - self.target
 
     def untransformed(self, point: jax.Array) -> jax.Array:
+        """transform u, which is θ · unit."""
         return point if self.transform is None else self.transform @ point
 
     def info(
@@ -160,7 +195,8 @@ def make_problem(
     reserve_square(12, kernel, "RPE")
     mass, rows = pool.mass(kernel.dtype), safe_divisor(pool.valid.sum()).astype(kernel.dtype)
     unit = safe_divisor(kernel.diagonal() @ mass / safe_divisor(mass.sum()))
-    # In a working set, a coefficient does the work of several, which together would cost less.
+    # On a working set, one coefficient stands for those of m rows, and so is m times as large as
+    # each. Its square is then m times their sum of squares, so λ is divided by the mean m.
     mean_count = safe_divisor(mass.sum()) / rows
     bases = rows if pool.targets is None else pool.reference(kernel.dtype).sum()
     ridge = _RIDGE_PER_ROW * bases if ridge is None else rescale(ridge, unit, -2) / mean_count
@@ -186,7 +222,11 @@ def make_problem(
 
 
 def _on_target(kernel: Operator, pool: Pool) -> jax.Array:
-    """(B Bᵀ)^½ for the basis functions B on the target's rows: symmetric, and the same problem."""
+    """The matrix that takes the place of K when the basis functions sit on a target's rows.
+
+    With B the kernel's columns for those rows, the ratios are r = B θ. The symmetric n × n matrix
+    (B Bᵀ)^½ reaches the same ratios at the same least ‖θ‖², so it gives the same problem in β.
+    """
     basis = kernel.columns(jnp.minimum(pool.targets, kernel.size - 1)) * (
         pool.targets < kernel.size
     )

@@ -1,8 +1,21 @@
-"""From RPE's relaxed solution to a batch that leaves little divergence.
+"""From RPE's relaxed solution to a batch of k items that leaves little divergence.
 
-With A = H₀ + λI and b = K p, the bordered matrix [K b]ᵀ A⁻¹ [K b] holds C = K A⁻¹ K, the ratios
-r = K A⁻¹ b and the energy B = bᵀ A⁻¹ b. Adding items to the batch takes a Schur complement of it.
-The divergence is ½ (B − λ ∂B/∂λ − 1), so one forward derivative turns energies into divergences.
+RPE estimates a density ratio r = K θ, for the kernel K, by minimising a quadratic J in θ. For an
+empty batch J = ½ θᵀAθ − bᵀθ, where A = K diag(w) K + λI for fixed weights w, and b = K p for the
+distribution p to match. Each item i in the batch adds c₀ r_i² / 2 to J.
+
+The *bordered* matrix [K b]ᵀ A⁻¹ [K b], of shape (n + 1, n + 1), holds C = K A⁻¹ K. Its last row
+holds the best ratios r₀ = K A⁻¹ b, and then the *energy* B = bᵀ A⁻¹ b = −2 min J. Adding item i to
+the batch takes a Schur complement of that matrix, with the pivot 1 / c₀ + C_ii, and so lowers B by
+r_i² / (1 / c₀ + C_ii). The estimated divergence is ½ (B − λ ∂B/∂λ − 1), so one forward derivative
+turns energies into divergences.
+
+The paper takes the k largest φ_i = r_i² at the relaxed solution θ. By default we:
+
+1. make two more batches: one by adding the item that lowers B most, k times, and one from the k
+   largest of the relaxed weights β that θ implies;
+2. improve each of those two by up to 10 k swaps, for as long as a swap lowers the divergence;
+3. keep the best of the three, and order its items greedily.
 """
 
 from typing import NamedTuple
@@ -17,20 +30,22 @@ from ..extend import Pool
 from ._problem import Problem
 from ._whitening import cholesky
 
-# As a share of C's diagonal. Less gives no better batches, and lets rounding change the start.
+# The ridge with which `_implied_weights` solves for β, as a share of C's diagonal. A smaller one
+# gives no better batches, and lets rounding change which items come out on top.
 _RECOVERY_RIDGE = 0.1
 
 
 def round_batch(problem: Problem, bordered: jax.Array, theta: jax.Array, refine: bool) -> jax.Array:
-    """The top k by φ at θ, for a problem that is not whitened.
+    """The batch's indices for the solution θ, in a problem whose coordinates are not whitened.
 
-    With `refine`, the best of that, and of exchanges from the greedy batch and from the top k by β.
+    Without `refine` they are the k largest φ. With it, they come from steps 1 to 3 above.
     """
     candidates, k, slots = problem.candidates, problem.k, problem.slots
     ratios = problem.features @ (theta * problem.unit)
     if not refine:
         return problem.top(ratios)
-    # λ [K b]ᵀ A⁻² [K b], since λ I = A − K diag(w) K.
+    # −λ times the derivative of the bordered matrix by λ. That is λ [K b]ᵀ A⁻² [K b], which needs
+    # no solve, since λI = A − K diag(w) K.
     slope = bordered - bordered[:, :-1] * problem.fixed @ bordered[:-1]
     noise = _noise(problem, bordered)
 
@@ -60,19 +75,25 @@ def _implied_weights(bordered: jax.Array, ratios: jax.Array, candidates: jax.Arr
 
 
 def batch_objective(problem: Problem, bordered: jax.Array, batch: jax.Array) -> jax.Array:
-    """min over θ of J, with weight 1 on the batch."""
+    """min over θ of J with these items in the batch, which is −B / 2."""
     return -_energies(bordered, _noise(problem, bordered), batch)[0] / 2
 
 
 def _noise(problem: Problem, bordered: jax.Array) -> jax.Array:
-    """What one item leaves unexplained of itself, kept above the rounding in C."""
+    """1 / c₀ for each item, shape (n,), plus a floor at the level of the rounding in C_ii.
+
+    It is added to C_ii in each pivot, as the variance of an observation's noise would be.
+    """
     return 1 / problem.share + 16 * jnp.finfo(bordered.dtype).eps * bordered.diagonal()[:-1]
 
 
 def _energies(
     bordered: jax.Array, noise: jax.Array, batch: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """B with the batch added, and a table of B with item i in place of the batch's j-th."""
+    """B with the batch added; and a table, shape (slots, n), of B with item i put in slot j.
+
+    An index equal to n is an empty slot.
+    """
     filled = batch < len(noise)
     rows = jnp.where(filled[:, None], bordered[batch], 0)
     block = jnp.where(filled, rows[:, batch], 0) + jnp.diag(jnp.where(filled, noise[batch], 1))

@@ -84,14 +84,16 @@ def rpe(
     Args:
         data: A kernel K, or features, which get `kernels.Gaussian(features)`.
         k: How many items to choose.
-        key: Optional. It seeds the working set.
+        key: Optional. It seeds the working set, a weighted sample that stands in for a large pool.
         labeled: Items already chosen, as a mask or as indices.
         valid: A mask whose False rows are padding.
-        alpha: α in [0, 1), the pool's share of the mixture.
-        ridge: λ > 0. The default is 1e-7 n times the square of K's mean diagonal.
+        alpha: α in [0, 1). The pool is compared with a mixture of itself, with the share α, and of
+            the labelled and chosen items.
+        ridge: λ > 0, the penalty on the coefficients θ of the estimated density ratio K θ. The
+            default is 1e-7 n times the square of K's mean diagonal.
         importance: A non-negative weight for each item, which reweights the pool.
-        refine: False gives the paper's top k by φ. True improves a batch by exchanges until no
-            swap lowers its divergence.
+        refine: False gives the paper's top k by φ, the square of that ratio. True improves a batch
+            by exchanges until no swap lowers its divergence.
         tol: The duality gap at which to stop.
         max_steps: The most Newton steps to take.
         exact: False chooses from a working set, in time and memory linear in n. By default
@@ -165,7 +167,11 @@ def _solve_and_round(
     moments: tuple[jax.Array, jax.Array],
     tol: jax.Array,
 ) -> tuple[jax.Array, RpeInfo, jax.Array]:
-    """The batch, the relaxed solution, and how far that may be from the optimum."""
+    """The batch, the relaxed solution, and a bound on how far that is from the optimum.
+
+    `plain` is the problem in θ itself, and `hessians` holds it in whitened coordinates. `moments`
+    is `hessians.fixed_moments()`. The bound is the duality gap plus an estimate of rounding.
+    """
     problem, baseline = hessians.problem, hessians.baseline(moments)
     solution, steps = solve(hessians, baseline, tol, max_steps)
     info = problem.info(solution.point, solution.weights, solution.gap, steps)
@@ -192,7 +198,9 @@ def rpe_init(
 ) -> jax.Array:
     """θ = (H₀ + λI)⁻¹ b, shape (n,): the paper's start (eq. 26), which fits an empty batch.
 
-    The arguments are those of `jaxsel.rpe`.
+    θ holds the coefficients of the estimated density ratio K θ. With n items, of which n_l are
+    labelled, c₀ = (1 − α) / (n_l + k), H₀ = c₀ K_XL K_LX + α K² / n and b = K 1 / n, where K_XL is
+    the kernel's labelled columns. The arguments are those of `jaxsel.rpe`.
 
     >>> points = [[0.0], [0.1], [5.0]]
     >>> bool(rpe_objective(points, 1, rpe_init(points, 1)) < 0)
@@ -223,8 +231,9 @@ def rpe_objective(
 ) -> jax.Array:
     """G(θ) = ½ θᵀ(H₀ + λI) θ − bᵀθ + (c₀ / 2) · (the sum of the k largest φ_i).
 
-    This is the paper's eq. 22, with its c₀ corrected to c₀ / 2. `coefficients` is θ, shape
-    (n,); the other arguments are those of `jaxsel.rpe`.
+    This is the paper's eq. 22, with its c₀ corrected to c₀ / 2. The sum is over the candidates'
+    φ_i = (K_i: θ)², and `rpe_init` defines H₀, b and c₀. `coefficients` is θ, shape (n,); the other
+    arguments are those of `jaxsel.rpe`.
 
     >>> float(rpe_objective([[0.0], [1.0]], 1, [0.0, 0.0]))
     0.0
@@ -244,7 +253,7 @@ class RpeScores(NamedTuple):
     """The result of `rpe_scores`. Both arrays are 0 for labelled items and for padding.
 
     Attributes:
-        scores: φ, shape (n,).
+        scores: φ_i = (K_i: θ)², the square of each item's estimated density ratio, shape (n,).
         weights: β, shape (n,): 1 for the k candidates with the largest φ, and 0 for the others.
     """
 
@@ -421,6 +430,7 @@ class _Iterate(NamedTuple):
 
 
 def _evaluate(problem: Problem, point: jax.Array) -> _Iterate:
+    """G and a subgradient of it at `point`, which is θ in the problem's coordinates."""
     weights = problem.best_weights(problem.features @ point)
     return _Iterate(point, problem.value(point, weights), problem.gradient(point, weights), weights)
 
@@ -473,7 +483,7 @@ def rpe_subgradient(
 class _Descent(NamedTuple):
     current: _Iterate
     best: _Iterate
-    average: jax.Array  # of the β so far, which gives a lower bound
+    average: jax.Array  # a weighted mean of the β so far, whose min of J bounds G from below
 
 
 @selector(cost=3, slots=True, steps=Count(_SUBGRADIENT_STEPS), whiten=Switch(True), **RPE)
@@ -491,6 +501,8 @@ def _subgradient(
     def advance(descent: _Descent, count: jax.Array) -> tuple[_Descent, None]:
         current, best, average = descent
         ceiling = jnp.minimum(best.value, 0)  # G(0) = 0, and the start may be far above that
+        # Polyak's step needs the optimal value. We aim between the lower bound and the best value
+        # so far, ever nearer the latter.
         hoped = ceiling - (ceiling - bound) * 10 / (10 + count)
         size = (current.value - hoped) / safe_divisor(current.gradient @ current.gradient)
         current = _evaluate(problem, current.point - size * current.gradient)

@@ -16,7 +16,10 @@ _NAMES = "the first sample", "the second sample", "points"
 
 
 def joint_kernel(samples: list[Any], bandwidth: Any) -> tuple[Kernel, list[int]]:
-    """A Gaussian kernel on all rows, by default as wide as the first sample; and their counts."""
+    """A Gaussian kernel on the samples' rows, one sample after another; and each one's row count.
+
+    The default bandwidth is the one that `Gaussian` would give the first sample alone.
+    """
     for name, sample in zip(_NAMES, samples, strict=False):
         _refuse_faulty_rows(name, sample)
     rows, sizes = stack_samples(samples)
