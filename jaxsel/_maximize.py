@@ -44,8 +44,9 @@ def maximize(
 ) -> Selection[GreedyInfo]:
     """Add the item that raises an objective most, k times. `info.gains` holds the increments.
 
-    For a monotone submodular objective the result is within 1 − 1/e of the best (Nemhauser et al.
-    1978). Bind the objective with `functools.partial` to get a selector like any other.
+    For a monotone submodular objective, the picks gain at least 1 − 1/e of what the best k items
+    would (Nemhauser et al. 1978). Bind the objective with `functools.partial` to get a selector
+    like any other.
 
     Args:
         objective: An instance of a subclass of `extend.Objective`.
@@ -58,7 +59,8 @@ def maximize(
         constraints: A `constraints.Quota` or `Budget`, or a list of them.
         temperature: Positive, in the unit of the gains. With it, each pick is drawn from
             softmax(gains / temperature) (Sakaue 2021), and `info.log_prob` is the log-probability
-            of the picks in their order. It has a gradient in the objective, the kernel and this.
+            of the picks in their order. That has a gradient in the objective's fields, the kernel
+            and the temperature.
 
     >>> import jax.numpy as jnp, jaxsel
     >>> class Saturated(jaxsel.extend.Objective):
@@ -93,6 +95,7 @@ def maximize(
 
 
 def _rows_of(objective: Objective) -> int:
+    """The number of rows n, read from the objective's first field that is marked `per_row`."""
     lengths: list[int] = []
 
     def measure(field: Any, mark: Mark) -> None:
@@ -108,7 +111,7 @@ def _rows_of(objective: Objective) -> int:
 
 
 class _NoKernel:
-    """What an objective is given if there is no data: the size and the type, and no entries."""
+    """The `kernel` that an objective gets if `data` is None. It has only `size` and `dtype`."""
 
     def __init__(self, blank: Operator) -> None:
         self.size, self.dtype = blank.size, blank.dtype

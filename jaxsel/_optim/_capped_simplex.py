@@ -1,4 +1,15 @@
-"""A convex quadratic over relaxed subsets: 0 ≤ x ≤ 1 on the candidates, with Σ x = k."""
+"""Minimising a convex quadratic over *relaxed subsets*, also known as the capped simplex.
+
+A relaxed subset is a vector x with 0 ≤ x ≤ 1 on the candidates, 0 elsewhere, and Σ x = k. The
+solver is the accelerated projected gradient method, with restarts. Each step:
+
+1. extrapolates from the last two points, with the momentum t / (t + 3) after t steps;
+2. takes a gradient step of length 1 / curvature from there, and projects it onto the set;
+3. sets t back to 0 if the move from the last point went uphill.
+
+The Frank-Wolfe gap, gradient · x less the sum of the candidates' k smallest entries of the
+gradient, bounds how far the objective is above its minimum.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +23,11 @@ from ._implicit import solution_shift
 
 
 def project(point: jax.Array, candidates: jax.Array, k: Any) -> jax.Array:
-    """The nearest relaxed subset. It is clip(point − level, 0, 1), so bisect on the level."""
+    """The relaxed subset nearest to `point`, shape (n,).
+
+    On the candidates it is clip(point − level, 0, 1). The level that makes Σ x = k is found by
+    bisection.
+    """
 
     def clipped(level: jax.Array) -> jax.Array:
         return jnp.where(candidates, jnp.clip(point - level, 0, 1), 0)
@@ -29,8 +44,14 @@ def project(point: jax.Array, candidates: jax.Array, k: Any) -> jax.Array:
 def subset_shift(
     x: jax.Array, gradient: jax.Array, hessian: jax.Array, candidates: jax.Array, k: Any
 ) -> jax.Array:
-    """`solution_shift`, for a minimiser `x` among the relaxed subsets."""
-    # An interior-point solution never touches a bound. A projected step shows which would.
+    """Zeros of shape (n,), whose derivative is that of the minimiser `x` among relaxed subsets.
+
+    `gradient` is the objective's at `x`, and carries the derivative in the problem's data.
+    `hessian` has shape (n, n). Only the entries that are off their bounds move, and their sum stays
+    fixed.
+    """
+    # An interior-point solution never touches a bound exactly. So an entry counts as free if it is
+    # still off its bounds after one projected gradient step.
     curvature = safe_divisor(
         jnp.sum(hessian.diagonal(), where=candidates) / safe_divisor(candidates.sum())
     )
@@ -42,6 +63,8 @@ def subset_shift(
 
 
 class Relaxed(NamedTuple):
+    """A relaxed subset x, with the gradient, the objective and the Frank-Wolfe gap there."""
+
     x: jax.Array
     gradient: jax.Array
     objective: jax.Array
@@ -65,15 +88,17 @@ def minimize_on_subsets(
     slots: int,
     max_steps: int,
 ) -> tuple[Relaxed, jax.Array]:
-    """Accelerated projected gradients with restarts, from the subset nearest `guess`.
+    """Descend from the relaxed subset nearest `guess`, while `unfinished` and within `max_steps`.
 
-    `curvature` bounds the Hessian. Returns the last point and the number of steps.
+    `curvature` is at least the Hessian's largest eigenvalue. k may be traced, and `slots` is a
+    static number that is at least k. Returns the last point and the number of steps.
     """
 
     def evaluate(x: jax.Array) -> Relaxed:
         objective, gradient = value_and_gradient(x)
         best = top_k(-gradient, candidates, k, slots)
-        # Frank and Wolfe's gap. Both sets of weights sum to k, so a common level can go.
+        # Both x and the best k entries sum to k, so subtracting the k-th smallest entry of the
+        # gradient changes nothing. It keeps the two sums small, so that the gap does not cancel.
         shifted = gradient - gradient[best[k - 1]]
         gap = x @ shifted - shifted.at[best].get(mode="fill", fill_value=0).sum()
         return Relaxed(x, gradient, objective, jnp.maximum(gap, 0))

@@ -1,4 +1,7 @@
-"""Improving a subset by swaps."""
+"""Improving a subset by local search: swap one pick for one other candidate, while that helps.
+
+A subset is an array of indices, in which n, the number of rows, marks an empty slot.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +11,7 @@ import jax.numpy as jnp
 
 from ._greedy import among
 
+# The best picks, their cost, the picks to try next, the number of tries, and whether to go on.
 _Search = tuple[jax.Array, jax.Array, jax.Array, jax.Array, jax.Array]
 
 
@@ -19,8 +23,9 @@ def exchange(
 ) -> tuple[jax.Array, jax.Array]:
     """Make the best swap for as long as it lowers the cost. Returns the picks and their cost.
 
-    `costs(picks)` gives their cost, and a (k, n) table of the cost with item i in slot j.
-    It must ignore empty slots, which stay empty.
+    `costs(picks)` gives their cost, and a table of shape (slots, n) whose entry (j, i) is the cost
+    with item i in slot j. It must ignore empty slots, which stay empty. `candidates` masks the
+    items that may come in, and at most `max_swaps` swaps are made.
     """
 
     def step(state: _Search) -> _Search:
@@ -54,7 +59,10 @@ def best_exchange(
     candidates: jax.Array,
     max_swaps: list[Any],
 ) -> jax.Array:
-    """A mask of the cheapest picks that `exchange` reaches from any of several starts."""
+    """A mask of the cheapest picks that `exchange` reaches from any of several starts.
+
+    `max_swaps` has an entry for each start. With 0, that start is compared as it is.
+    """
     batches, values = jax.lax.map(
         lambda start: exchange(costs, start[0], candidates, start[1]),
         (jnp.stack(starts), jnp.array(max_swaps)),

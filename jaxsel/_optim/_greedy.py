@@ -1,4 +1,18 @@
-"""From scores to subsets: all at once, or one at a time."""
+"""From scores to subsets: the top k at once, or a greedy search that picks one item at a time.
+
+Picks are returned in an array of static length, the *slots*. The number wanted, k, may be traced
+and smaller. An empty slot holds n, the number of rows.
+
+Each step of the greedy search (`greedy_steps`):
+
+1. finds the candidates that are not picked yet, and that any constraints still allow;
+2. computes their gains. A *lazy* search keeps the earlier gains as upper bounds, and recomputes
+   only those that could be the best, which is right if gains never rise;
+3. picks the highest gain, with a fixed rule for gains that differ only by rounding, and adds that
+   item to the state.
+
+Under constraints, `constrained` may run the whole search several times and keep the best result.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -31,6 +45,7 @@ class GreedyInfo:
 
 
 def check_gains(gains: jax.Array) -> Diagnosis:
+    """A check that every gain is finite."""
     return require(
         jnp.isfinite(gains).all(),
         Status.OUT_OF_PRECISION,
@@ -39,24 +54,27 @@ def check_gains(gains: jax.Array) -> Diagnosis:
 
 
 def ties(scores: Any) -> Any:
-    """Which scores are within rounding of the best."""
+    """A mask of the scores that are within rounding of the best: `_TIED` times its size."""
     best = scores.max()
     return scores >= best - _TIED * abs(best)
 
 
 def among(candidates: jax.Array, scores: jax.Array) -> jax.Array:
-    """Scores by which every candidate, even one scored NaN, outranks every other item."""
+    """The scores with −inf outside the mask `candidates`, and finite values within it.
+
+    So every candidate, even one that was scored NaN or −inf, outranks every other item.
+    """
     lowest = jnp.finfo(scores.dtype).min
     return jnp.where(candidates, jnp.nan_to_num(scores, nan=lowest), -jnp.inf)
 
 
 def top_k(scores: jax.Array, candidates: jax.Array, k: Any, slots: int) -> jax.Array:
-    """The k candidates with the highest scores, best first. Further slots are empty."""
+    """The k candidates with the highest scores, best first, shape (slots,). Other slots hold n."""
     return jnp.where(jnp.arange(slots) < k, largest(among(candidates, scores), slots), len(scores))
 
 
 def absorb(add: Callable[[State, jax.Array], State], start: State, items: jax.Array) -> State:
-    """Add each item of a mask, as if it had been picked."""
+    """The state after `state = add(state, item)` for each item of a mask, in row order."""
 
     def step(_: int, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
         state, left = carry
@@ -67,7 +85,7 @@ def absorb(add: Callable[[State, jax.Array], State], start: State, items: jax.Ar
 
 
 class _Search(NamedTuple):
-    state: Any
+    state: Any  # the objective's own, for the picks so far
     left: jax.Array  # the candidates not yet picked
     bounds: jax.Array | None  # in a lazy search, each gain when it was last computed
     indices: jax.Array
@@ -87,9 +105,19 @@ def greedy_steps(
 ) -> tuple[jax.Array, jax.Array]:
     """Add the candidate with the highest gain, `pool.k` times. Returns the picks and their gains.
 
-    Gains within rounding of the best count as tied, and the highest `priority` wins, or else the
-    earliest row. A gain of NaN wins too, so that it shows. With `gains_of`, the search is lazy.
-    It keeps to `pool.limits`, and weighs costs only if the gains are `additive`.
+    Both have shape (slots,). Gains within rounding of the best count as tied. A gain of NaN counts
+    as the highest, so that it is reported and not passed over.
+
+    Args:
+        gains: From a state, what adding each row would gain, shape (n,).
+        add: From a state and a row's number, the state with that row added.
+        start: The state before the first pick.
+        pool: The candidates, k, and any constraints, as `limits`.
+        slots: The length of the results, which is at least k.
+        priority: Among tied gains the highest of these wins. By default the earliest row does.
+        gains_of: From a state and some row numbers, their gains. With it, the search is lazy.
+        additive: Whether the gains sum to the objective. Only then may a search under a budget
+            weigh gains against costs.
     """
     size, offered = len(pool.candidates), jax.eval_shape(gains, start)
     if offered.shape != (size,):
@@ -98,6 +126,8 @@ def greedy_steps(
     highest = jnp.finfo(dtype).max
 
     def run(pool: Pool, divisor: Any, barred: Any) -> Pass:
+        """One whole search, by gain / `divisor`. The mask `barred` may not give the first pick."""
+
         def step(slot: jax.Array, search: _Search) -> _Search:
             state, left, bounds = search[:3]
             allowed, hindered = left, search.hindered
@@ -141,7 +171,11 @@ def greedy_steps(
 def _refreshed(
     gains_of: Callable[[jax.Array], jax.Array], bounds: jax.Array, allowed: jax.Array, divisor: Any
 ) -> jax.Array:
-    """Upper bounds on the gains, recomputed until those that tie for the best are exact."""
+    """Upper bounds on the gains, recomputed until all that tie for the best are exact.
+
+    `bounds` holds each row's gain when it was last computed. The `allowed` rows are ranked by
+    bound / `divisor`, and the highest stale ones are recomputed, `_LAZY_BATCH` at a time.
+    """
     Lazy = tuple[jax.Array, jax.Array]
 
     def scores(bounds: jax.Array) -> jax.Array:

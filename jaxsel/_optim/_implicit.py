@@ -1,4 +1,13 @@
-"""How the solution of a smooth convex problem with bounds moves when the problem does."""
+"""The derivative of the solution of a smooth convex problem with bounds, in the problem's data.
+
+At the minimiser x, the gradient g is zero in the *free* entries, those that are off their bounds.
+If the data change g by dg, the implicit function theorem moves the free entries by dx = −H⁺ dg,
+where H is the Hessian among them. The other entries stay where they are.
+
+H may be singular, as when two items are copies. Directions in which it has no curvature are *flat*,
+and the pseudo-inverse H⁺ makes no move along them. We apply it with one Cholesky factorisation of
+H + δI, for a tiny δ (`_pseudo_solve`).
+"""
 
 from collections.abc import Callable
 
@@ -9,15 +18,18 @@ from jax.scipy.linalg import cho_solve
 from .._core.compilation import tangent
 from .._core.numerics import safe_divisor
 
-# Shapes are static, so the free entries are gathered into the first of a few sizes that fits.
+# Shapes are static, but the number of free entries is not. So there is a solve for each of the
+# sizes n, n / 4, n / 16 and so on, down to no less than 64, and only the smallest that fits is run.
 _LEAST_SIZE = 64
 _SIZE_RATIO = 4
-# Curvature below eps to this power, relative to the Hessian's norm, counts as none.
+# δ is eps to this power, times the Hessian's norm. Curvature well below δ counts as flat.
 _FLAT_POWER = 5 / 6
-# A Gram matrix may be indefinite by more than rounding, so a failed factorisation is tried again.
+# A Gram matrix may be indefinite by more than rounding. So a factorisation that fails is tried
+# again with a larger δ: the most attempts, and δ's growth from each to the next.
 _ATTEMPTS = 8
 _SHIFT_GROWTH = 16
-# Each projection shrinks the rounding along flat directions. So many precede and follow a solve.
+# How many factors 1 − R come before the solve in `_pseudo_solve`, and again after it. Each shrinks
+# the rounding errors along flat directions.
 _PROJECTIONS = 3
 
 
@@ -27,12 +39,12 @@ def solution_shift(
     free: jax.Array,
     fixed_sum: bool = False,
 ) -> jax.Array:
-    """Zero, with the derivative of the minimiser, by the implicit function theorem.
+    """Zeros of shape (n,), whose derivative is that of the minimiser: −H⁺ dg on the free entries.
 
-    `gradient` is the objective's at the minimiser, and carries the derivative in the problem's
+    `gradient` is the objective's at the minimiser, and carries the derivative dg in the problem's
     data. `hessian(rows)` is the Hessian among some distinct rows, and must carry none. Only the
-    `free` entries move, so the cost is cubic in their number alone. Where the objective is flat,
-    as between copies of an item, the move is the shortest one.
+    entries of the mask `free` move, so the cost is cubic in their number alone. With `fixed_sum`,
+    their moves sum to zero. Where the objective is flat, the move is the shortest one.
     """
 
     def solve(_: Callable[[jax.Array], jax.Array], force: jax.Array) -> jax.Array:
@@ -59,7 +71,8 @@ def _solve_if(
 ) -> jax.Array:
     """The pseudo-inverse of the Hessian on the free `rows`, times `force`; zero if not `needed`.
 
-    It is a loop, since under `vmap` a branch would run whether needed or not.
+    With `fixed_sum`, the Hessian and the force are first centred over the free rows. The attempts
+    are a `while_loop` that runs no step if not `needed`. Under `vmap`, a `cond` would run anyway.
     """
     free = free[rows]
     shares = free.astype(force.dtype) / safe_divisor(free.sum())
@@ -69,9 +82,12 @@ def _solve_if(
 
     def attempt(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         number, _, _ = state
-        # Opaque to the compiler, which would otherwise hoist the costly part out of the loop.
+        # `minimum(number, 0)` is always 0. It makes the Hessian depend on the loop's counter, or
+        # XLA would move that costly part out of the loop, and compute it even when it is not
+        # needed.
         block = jnp.where(free & free[:, None], hessian(rows + jnp.minimum(number, 0)), 0)
-        # Relative to the block before centring, whose rounding is what centring leaves behind.
+        # δ is relative to the block before centring, since centring leaves that block's rounding
+        # errors behind.
         shift = jnp.finfo(block.dtype).eps ** _FLAT_POWER * safe_divisor(jnp.linalg.norm(block))
         shift *= _SHIFT_GROWTH**number
         if fixed_sum:
@@ -88,10 +104,11 @@ def _solve_if(
 
 
 def _pseudo_solve(root: jax.Array, shift: jax.Array, vector: jax.Array) -> jax.Array:
-    """H⁺ vector, from the Cholesky factor of H + δ I.
+    """H⁺ vector, from the lower Cholesky factor `root` of H + δI, where δ is `shift`.
 
-    R = δ (H + δ I)⁻¹ is nearly 1 where H is flat and nearly 0 elsewhere, and H⁻¹ = R (1 − R)⁻¹ / δ.
-    So R (1 − R)ᵖ (1 + (p + 1) R) / δ is H⁻¹ but for terms in R³, and vanishes where H is flat.
+    R = δ (H + δI)⁻¹ is nearly 1 where H is flat and nearly 0 elsewhere, and H⁻¹ = R (1 − R)⁻¹ / δ.
+    So R (1 − R)ᵖ (1 + (p + 1) R) / δ is H⁻¹ but for terms in R³, and vanishes where H is flat. Here
+    p = 2 `_PROJECTIONS`. Each factor a + b R is a row (a, b) of `factors`, and costs one solve.
     """
     projections = [(1, -1)] * _PROJECTIONS
     factors = jnp.array([*projections, (0, 1), *projections, (1, 2 * _PROJECTIONS + 1)], root.dtype)

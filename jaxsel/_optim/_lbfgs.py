@@ -1,4 +1,16 @@
-"""Limited-memory BFGS over x ≥ 0, by two-metric projection. Optax's has no bounds."""
+"""Limited-memory BFGS over x ≥ 0, by two-metric projection. Optax's L-BFGS has no bounds.
+
+Each step:
+
+1. splits the entries in two. One is *free* unless a scaled gradient step would take it to zero or
+   below;
+2. gives the free entries the L-BFGS direction, from the last 8 changes in x and in the gradient,
+   restricted to those entries. The others head straight for zero;
+3. backtracks along that direction, clipping x at zero, until the objective falls enough.
+
+If the line search fails, the memory is wiped, so that the next step follows the scaled gradient.
+Two failures in a row end the descent.
+"""
 
 from collections.abc import Callable
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -13,12 +25,14 @@ _MEMORY = 8
 
 
 class Point(Protocol):
+    """What the solver reads of the caller's record of a point. Each array has shape (n,)."""
+
     @property
     def x(self) -> jax.Array: ...
 
     @property
     def gradient(self) -> jax.Array:
-        """Zero, or positive, for an entry that is to stay at zero."""
+        """The objective's gradient. It must be ≥ 0 at an entry of x that is to stay at 0."""
 
     @property
     def curvature(self) -> jax.Array:
@@ -32,7 +46,7 @@ class _State(NamedTuple, Generic[P]):
     point: P
     moves: jax.Array  # recent changes in x, newest first
     turns: jax.Array  # the changes in the gradient that they caused
-    length: jax.Array  # the scale of a plain gradient step
+    length: jax.Array  # the factor on the scaled gradient, in the first guess at a step
     steps: jax.Array
     failures: jax.Array  # line searches that failed in a row
 
@@ -45,9 +59,11 @@ def minimize_nonnegative(
     max_steps: int,
     loop: Loop = QUICK_LOOP,
 ) -> tuple[P, jax.Array]:
-    """Descend while `unfinished` and able. Returns the last point and the number of steps.
+    """Descend from `start` while `unfinished(point)`. Returns the last point and the steps taken.
 
-    `change(old, new)` is the difference in the objective between two points.
+    It also stops after `max_steps`, or when it can make no progress. `evaluate(x)` gives a `Point`.
+    `change(old, new)` is the objective at `new` less that at `old`, which the caller can compute
+    more accurately than by subtraction. `loop` says whether the steps are to be differentiable.
     """
 
     def step(state: _State[P]) -> _State[P]:
@@ -84,12 +100,14 @@ def minimize_nonnegative(
 
 
 def _direction(state: _State[P]) -> tuple[jax.Array, jax.Array]:
-    """A quasi-Newton step in the free entries, and a step to zero in those about to land there."""
+    """Steps 1 and 2: the direction to search along, shape (n,), and the next `length`."""
     x, gradient = state.point.x, state.point.gradient
-    # Small entries are many and alike, so they overshoot together unless held back.
+    # `metric` is the diagonal first guess at the inverse Hessian. Small entries of x are many and
+    # alike, so they would overshoot together. They get as little as a tenth of their own step.
     metric = (0.1 + quotient(x, x.max())) / state.point.curvature
     free = x > state.length * metric * gradient
     moves, turns = jnp.where(free, state.moves, 0), jnp.where(free, state.turns, 0)
+    # Each pair's curvature, Δx · Δgradient. A pair for which it is not clearly positive is skipped.
     bends = jnp.sum(moves * turns, axis=1)
     convex = bends > 1e-3 * jnp.linalg.norm(moves, axis=1) * jnp.linalg.norm(turns, axis=1)
     bends = jnp.where(convex, bends, 0)
@@ -104,6 +122,7 @@ def _direction(state: _State[P]) -> tuple[jax.Array, jax.Array]:
         move, turn, bend, share = pair
         return step + (share - quotient(turn @ step, bend)) * move, None
 
+    # The two-loop recursion of L-BFGS: from the newest pair to the oldest, and then back.
     step, shares = jax.lax.scan(strip, jnp.where(free, gradient, 0), (moves, turns, bends))
     pairs = (moves, turns, bends, shares)
     step, _ = jax.lax.scan(restore, length * metric * step, pairs, reverse=True)

@@ -1,4 +1,4 @@
-"""Backtracking along a projected path."""
+"""A backtracking line search, along any path that the caller defines, such as a projected one."""
 
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
@@ -30,13 +30,16 @@ def backtrack(
     """The first trial point that passes Armijo's test, or else `start`; and whether one did.
 
     `trial(step)` gives a point, the change in the objective, and the change that the gradient
-    predicts. Callers work out the change directly, since near a solution float32 cannot tell
-    two objectives apart.
+    predicts. A point passes if the objective falls, by at least a tenth of the prediction. The
+    first trial has the length `step`, and each next is 0.1 to 0.5 times as long, for up to 20.
+
+    Callers work out the change directly, since near a solution float32 cannot tell two objectives
+    apart.
     """
 
     def attempt(search: _Search[T]) -> _Search[T]:
         point, change, predicted = trial(search.step)
-        # Aim for the bottom of the parabola that fits, within safe limits.
+        # Aim for the minimum of the parabola with the predicted slope and the observed change.
         shrink = jnp.clip(quotient(-predicted, 2 * (change - predicted)), 0.1, 0.5)
         passed = (change < 0) & (change <= 0.1 * predicted)
         return _Search(point, passed, search.step * loop.estimated(shrink), search.trials + 1)

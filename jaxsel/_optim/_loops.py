@@ -1,4 +1,9 @@
-"""What an iterative solver needs so that JAX can differentiate its steps in reverse mode."""
+"""Two ways to run a solver's loop: quickly, or so that it has a reverse-mode derivative.
+
+JAX cannot differentiate a `while_loop` in reverse mode. So a solver takes a `Loop` as an argument,
+and iterates with its `run`. `QUICK_LOOP` is a plain `while_loop`. `UnrolledLoop` gives the same
+values by a `scan` of fixed length, whose steps do nothing once the loop's condition has failed.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +29,10 @@ class Loop:
         return jax.lax.while_loop(condition, step, start)
 
     def estimated(self, value: jax.Array) -> jax.Array:
-        """Marks a step length or a curvature that the solver has estimated from its own moves."""
+        """`value` itself, marked as a step length or curvature estimated from the solver's moves.
+
+        `UnrolledLoop` stops the derivative of such a value once the moves are only rounding.
+        """
         return value
 
 
@@ -60,7 +68,7 @@ QUICK_LOOP = Loop()
 
 @custom_vmap
 def _in_any_lane(flag: jax.Array) -> jax.Array:
-    """One flag for all of a `vmap`'s lanes.
+    """`flag` itself; or under `vmap`, one unbatched flag: whether any in the batch is set.
 
     With a flag for each, `cond` would run both branches, and JAX could not transpose its tangent.
     """
@@ -83,6 +91,9 @@ def quotient(top: jax.Array, bottom: jax.Array) -> jax.Array:
 def _quotient_jvp(
     primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
-    """JAX's own rule squares the divisor, which underflows for the tiny moves near a solution."""
+    """The derivative (d top − value · d bottom) / bottom, or 0 where 1 / bottom is not finite.
+
+    JAX's own rule squares the divisor, which underflows for the tiny moves near a solution.
+    """
     value, inverse = quotient(*primals), quotient(jnp.ones_like(primals[1]), primals[1])
     return value, (tangents[0] - value * tangents[1]) * inverse

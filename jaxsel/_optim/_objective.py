@@ -62,7 +62,11 @@ class Objective(abc.ABC):
 
 
 def greedy(objective: Objective, kernel: Operator, pool: Pool, k: int) -> Picks:
-    """Add the labelled rows, then the best candidate `pool.k` times. `info.gains` has the gains."""
+    """Maximise an objective greedily: add the labelled rows, then the best candidate, in turn.
+
+    `k` is the length of the result, of which the first `pool.k` entries are picks. `info.gains`
+    holds what each pick gained.
+    """
     state = objective.add_labeled(kernel, objective.start(kernel, pool), pool.labeled)
     lazy = type(objective).gains_of is not Objective.gains_of
     indices, gains = greedy_steps(

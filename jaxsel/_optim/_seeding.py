@@ -29,11 +29,20 @@ def seed_centers(
     opening: jax.Array,
     quantiles: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """Draw candidates ∝ weight × squared distance from the labelled items and earlier picks.
+    """Draw `pool.k` candidates as centres. Returns them, and their squared distances when drawn.
 
-    While there are none of those, the odds are `opening`; once no distance is left, they are even.
-    `quantiles` has a row of uniform numbers for each slot, and of a row's draws the one that leaves
-    the least inertia is kept. Returns the picks, and their squared distances when drawn.
+    A candidate is drawn with probability ∝ its weight × its squared distance from the nearest
+    labelled row or earlier pick. Once that is 0 for all candidates, they are equally likely.
+
+    Args:
+        kernel: The kernel, in whose feature space the distances are taken.
+        pool: The candidates, and k.
+        to_labeled: Each row's squared distance from the nearest labelled row, or infinity.
+        weights: Each row's weight, shape (n,).
+        opening: Each row's odds for the first pick, if nothing is labelled, shape (n,).
+        quantiles: Uniform numbers, shape (slots, trials), where slots is the length of the results.
+            Each pick is the best of that many draws: the one that leaves the least inertia, which
+            is Σ weight × squared distance from the nearest centre.
     """
     State = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
 

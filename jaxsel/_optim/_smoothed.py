@@ -1,4 +1,10 @@
-"""Greedy search that draws its picks, so that their probability has a gradient (Sakaue 2021)."""
+"""Smoothed greedy search, which draws its picks, so that their probability has a gradient.
+
+The source is Sakaue 2021 (https://arxiv.org/abs/2005.02578). Where greedy search takes the highest
+gain, this draws each pick from softmax(gains / temperature) over the candidates that are left. The
+picks' log-probabilities sum to log P. For any loss f of the picks, f ∇ log P is then an unbiased
+estimate of the gradient of E f through the draw.
+"""
 
 from functools import partial
 from typing import Any
@@ -38,7 +44,10 @@ def smoothed_greedy(
     temperature: jax.Array,
     most_labeled: int,
 ) -> Picks:
-    """Draw k candidates in turn, each from softmax(gains / temperature) over those left."""
+    """Draw k candidates in turn, each from softmax(gains / temperature) over those left.
+
+    The labelled rows are added first. `most_labeled` is a static bound on their number.
+    """
 
     # Recomputed in the backward pass, since the gains may hold an n × n array for each step.
     @partial(jax.checkpoint, prevent_cse=False)
@@ -64,7 +73,11 @@ def smoothed_greedy(
 
 
 def _with_labeled(objective: Objective, kernel: Operator, pool: Pool, most: int) -> Any:
-    """The default `add_labeled` has no fixed number of steps, and so no reverse-mode gradient."""
+    """The objective's state with the labelled rows added, of which there are at most `most`.
+
+    The default `add_labeled` loops for a traced number of steps, and so has no reverse-mode
+    derivative. Unless the objective has its own, this adds the rows in a loop of fixed length.
+    """
     state, size = objective.start(kernel, pool), kernel.size
     if type(objective).add_labeled is not Objective.add_labeled:
         return objective.add_labeled(kernel, state, pool.labeled)

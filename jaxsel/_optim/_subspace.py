@@ -9,11 +9,15 @@ import numpy as np
 from .._core.numerics import safe_divisor
 from .._core.status import Diagnosis, Status, require
 
+# With fewer rows than this, or than 4 for each column, `thin_svd` is a plain SVD.
 _TALL = 256
 
 
 def check_decomposed(*parts: jax.Array) -> Diagnosis:
-    """LAPACK and its kin report a failure as NaN, which would otherwise pass for rank 0."""
+    """A check that the results of a decomposition are finite.
+
+    LAPACK and its kin report a failure as NaN, which would otherwise pass for rank 0.
+    """
     return require(
         jnp.isfinite(sum(part.sum() for part in parts)),
         Status.OUT_OF_PRECISION,
@@ -31,8 +35,10 @@ def eigenpairs(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
 def thin_svd(factor: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Left singular vectors and singular values, largest first.
 
-    A tall factor is made orthonormal by products alone (Stathopoulos and Wu 2002), which split by
-    rows over devices. One pass squares its condition number, and two more mend that.
+    A tall factor F gets an orthonormal basis Q by products alone (Stathopoulos and Wu 2002), which
+    split by rows over devices. Starting from F, a pass multiplies Q by V Λ^−½, for the eigenpairs
+    of QᵀQ. One pass is inaccurate, since QᵀQ has the square of F's condition number, and two more
+    mend that. The SVD of the small matrix QᵀF then gives that of F.
     """
     if len(factor) < max(_TALL, 4 * factor.shape[1]):
         basis, singular, _ = jnp.linalg.svd(factor, full_matrices=False)
@@ -55,7 +61,12 @@ def leading_eigenpairs(
     iterations: int,
     dtype: np.dtype,
 ) -> tuple[jax.Array, jax.Array]:
-    """The first `width` of `eigenpairs`, by subspace iteration from a fixed random start."""
+    """The leading eigenvectors, shape (n, width), and the square roots of their eigenvalues.
+
+    `matmul` multiplies by the matrix, whose rows outside the mask `valid` are padding. The method
+    is subspace iteration: from a fixed random start, multiply and orthonormalise `iterations`
+    times, and then decompose the matrix within that subspace.
+    """
     # Counting only valid rows keeps the start the same with and without padding.
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(0), jnp.cumsum(valid))
     start = jax.vmap(lambda key: jax.random.normal(key, (width,), jnp.float32))(keys).astype(dtype)

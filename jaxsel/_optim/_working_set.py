@@ -1,4 +1,18 @@
-"""A weighted sample that stands in for a large pool, in time and memory linear in its size."""
+"""The *working set*: a weighted sample that stands in for a large pool of rows.
+
+A method that is too costly for all n rows runs on the sample, where each row's weight, or *count*,
+says how many rows it stands for. Drawing it takes time and memory linear in n.
+
+1. Draw some *landmarks* in a few rounds, favouring rows far from the earlier ones (`_landmarks`).
+   The rows that share a nearest landmark form a *cell*.
+2. Give each candidate odds that are the sum of four shares, each of which totals 1: an equal one,
+   one by importance, one by squared distance from its landmark, and one by 1 / the size of its
+   cell. Rare clusters thus keep some rows, at a low weight.
+3. Sample the candidates by those odds without replacement, and add the labelled rows, as far as
+   there is room (`_priority_sample`).
+4. Scale the weights so that each cell's sum to its true size, and then so that the candidates and
+   the labelled rows each have their true total.
+"""
 
 from typing import Any, NamedTuple
 
@@ -15,7 +29,7 @@ _FEWEST_ROUNDS = 4  # only the rounds after the first can seek out rare clusters
 
 
 class WorkingSet(NamedTuple):
-    """The size of a working set, and of the landmarks that it is drawn around."""
+    """The size of a working set: how many landmarks are drawn, and how many rows are kept."""
 
     landmarks: int
     rows: int
@@ -24,10 +38,10 @@ class WorkingSet(NamedTuple):
 def draw_working_set(
     kernel: Operator, pool: Pool, importance: jax.Array | None, size: WorkingSet, key: jax.Array
 ) -> tuple[jax.Array, Pool]:
-    """Distinct rows in ascending order, and their pool, which counts the rows each stands for.
+    """The sample's row numbers, distinct and ascending, shape (size.rows,); and its `Pool`.
 
-    A row's odds grow with its importance, with its distance from the nearest landmark, and with
-    how few rows share that landmark. Rare clusters thus keep some rows, at a low weight.
+    That pool's `counts` say how many of the original rows each one stands for. A row whose count is
+    0 only fills the array, and is not valid.
     """
     active = pool.active
     first, second = jax.random.split(key)
@@ -64,12 +78,17 @@ def draw_working_set(
 def _landmarks(
     kernel: Operator, active: jax.Array, rounds: int, width: int, key: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Each row's nearest landmark and its squared distance, by k-means‖ (Bahmani et al. 2012)."""
+    """The number of each row's nearest landmark, and its squared distance from it.
+
+    As in k-means‖ (Bahmani et al. 2012), each of the `rounds` draws `width` landmarks at once, from
+    the mask `active`. The first round is uniform, and the others favour far rows.
+    """
     State = tuple[jax.Array, jax.Array]
 
     def add_round(number: jax.Array, state: State) -> State:
         cells, nearest = state
-        # Distances concentrate in high dimensions, so a plain square would miss a rare cluster.
+        # The odds are the fourth power of the squared distance. Distances concentrate in high
+        # dimensions, so k-means‖'s own odds, the squared distance, would miss a rare cluster.
         odds = jnp.where(number == 0, 1, (nearest / safe_divisor(nearest.max())) ** 4 + 1e-20)
         uniforms = _uniforms(jax.random.fold_in(key, number), active, nearest.dtype)
         drawn = largest(jnp.where(active, odds / uniforms, 0), width)
@@ -85,11 +104,14 @@ def _landmarks(
 def _priority_sample(
     kernel: Operator, odds: jax.Array, pool: Pool, count: int, uniforms: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Rows without replacement, and unbiased weights for the candidates (Duffield et al. 2007).
+    """`count` rows in ascending order and their weights, by priority sampling.
 
-    Labelled rows come first, but leave half of the places to candidates that want them. If not
-    all fit, those nearest to the drawn candidates are kept, so that no candidate seems new for
-    want of a label.
+    A candidate's priority is odds / a uniform number, and the highest are kept. With τ the highest
+    priority left out, the weight max(1, τ / odds) is unbiased (Duffield et al. 2007).
+
+    Labelled rows come first, with the weight 1, but leave half of the places to the candidates if
+    there are so many. If not all fit, those nearest to the drawn candidates are preferred, so that
+    no candidate seems far from every label only because its labelled neighbour was left out.
     """
     quota = jnp.maximum(count // 2, count - pool.candidates.sum())
     priorities = jnp.where(pool.candidates, odds / uniforms, 0)
@@ -118,11 +140,15 @@ def _nearest_labeled(
 
 
 def _uniforms(key: jax.Array, active: jax.Array, dtype: Any) -> jax.Array:
-    """A number in (0, 1] for each row. It counts only active rows, so padding changes none."""
+    """A uniform number in (0, 1] for each row, shape (n,).
+
+    It depends on the row's rank among the `active` rows, so padding changes none of theirs.
+    """
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, running_totals(active))
     return (1 - jax.vmap(lambda key: jax.random.uniform(key, (), jnp.float32))(keys)).astype(dtype)
 
 
 def _shares(weights: jax.Array) -> jax.Array:
+    """The weights scaled to sum to 1. They are divided by the largest first, against overflow."""
     weights /= safe_divisor(weights.max())
     return weights / safe_divisor(weights.sum())
