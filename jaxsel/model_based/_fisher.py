@@ -112,8 +112,7 @@ class _Information(Objective):
     def gains(self, kernel: Operator, state: _State) -> jax.Array:
         outside, information = state
         terms = outside / information
-        # Picking j removes its own term, and turns each other w_i / I_i into w_i / (I_i +
-        # offers_ji).
+        # Picking j removes its own term from the sum, and adds offers_ji to each other denominator.
         return terms + jnp.sum(terms * self.offers / (information + self.offers), axis=1)
 
     def add(self, kernel: Operator, state: _State, item: jax.Array) -> _State:

@@ -1,4 +1,13 @@
-"""k-DPP batches from features and labels (Zhang, Kjellström and Mandt 2017)."""
+"""k-DPP batches from features and labels.
+
+The source is Zhang, Kjellström and Mandt 2017 (https://arxiv.org/abs/1705.00607). A batch S of k
+items has probability ∝ det L_S, so similar items seldom come together. With labels, L = F Fᵀ for
+F = [(1 − w) X, w H], where X holds the features and H the one-hot labels. The larger w is, the more
+the batches are balanced by class.
+
+At w = 1 the rank of L is the number of classes, so no k-DPP exists for a larger k. We then draw
+stratified batches. Since w may be traced, both samplers are prepared, and each draw takes one.
+"""
 
 from dataclasses import field
 from typing import Any
@@ -62,7 +71,7 @@ def diversified(
 
 @record
 class _Either(Sampler):
-    """A k-DPP, and the strata that stand in for it when the labels alone cannot fill a batch."""
+    """A k-DPP, and the stratified sampler that takes its place if `_stratify` is set."""
 
     _stratify: jax.Array = field(repr=False)
     _strata: Sampler = field(repr=False)
@@ -82,6 +91,7 @@ class _Either(Sampler):
 def _with_rule(
     spectrum: dpp.Spectrum, codes: jax.Array, weight: jax.Array, classes: int, k: int
 ) -> Sampler:
+    """The k-DPP of `spectrum`, or stratified batches if w = 1 and k exceeds the classes present."""
     determinantal = as_sampler(dpp.prepare(spectrum, k))
     strata = strata_of(codes, spectrum._candidates, classes, k)
     stratify = (weight == 1) & (k > jnp.count_nonzero(strata._sizes))
@@ -90,4 +100,5 @@ def _with_rule(
 
 
 def _excuse_rank(diagnosis: Diagnosis, stratify: jax.Array) -> Diagnosis:
+    """The checks, without a failure for too low a rank if the batches are stratified instead."""
     return diagnosis.excused(stratify & (diagnosis.status == Status.RANK_TOO_LOW))

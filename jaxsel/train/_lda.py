@@ -11,8 +11,8 @@ The source is Hoffman, Blei and Bach 2010. Here d is a document, w a word and k 
 With λ fixed, start from γ = 1 and repeat until γ_d settles:
 
 1. φ_dwk ∝ exp(E[log θ_dk]) · exp(E[log β_kw]), normalised over k. We call the first factor
-   `leanings` and the second `affinities`. With ψ the digamma function, E[log β_kw] = ψ(λ_kw) −
-   ψ(Σ_w λ_kw), and likewise for θ and γ.
+   `leanings` and the second `affinities`. With ψ the digamma function,
+   E[log β_kw] = ψ(λ_kw) − ψ(Σ_w λ_kw), and likewise for θ and γ.
 2. γ_dk = α + Σ_w n_dw φ_dwk.
 
 φ is never stored whole. It is computed for one `Tile` of the nonzero counts at a time.

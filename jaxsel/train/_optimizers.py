@@ -31,7 +31,10 @@ def check_optimizer(optimizer: Any, params: Any) -> None:
 def descend(
     optimizer: Any, risk: Callable[[Any], jax.Array], params: Any, state: Any
 ) -> tuple[Any, Any, jax.Array]:
-    """One step on `risk`: the new parameters and state, and the risk before it."""
+    """One step of the optimiser on `risk(params)`, the batch's mean loss.
+
+    Returns the new parameters, the optimiser's new state, and the risk before the step.
+    """
     at = params.fast if isinstance(params, optax.LookaheadParams) else params
     value, grad = jax.value_and_grad(risk)(at)
     # Line searches and adaptive step sizes need these, and the others ignore them.
@@ -40,7 +43,8 @@ def descend(
         offers["obj_fn"] = risk
     if _holds(state, optax.contrib.SAMState):  # which refuses any other argument
         offers = {"grad_fn": lambda params, _: jax.grad(risk)(params)}
-    # By signature, since `MultiSteps` passes extra arguments on without declaring that it does.
+    # Keep only the arguments that `update` accepts. We read its signature, and not its type, since
+    # `optax.MultiSteps` passes extra arguments on without declaring that it does.
     accepted = inspect.signature(optimizer.update).parameters
     if not any(each.kind == each.VAR_KEYWORD for each in accepted.values()):
         offers = {name: offer for name, offer in offers.items() if name in accepted}
@@ -57,6 +61,9 @@ def descend(
 
 
 def _holds(state: Any, kind: type) -> bool:
-    """Optimisers are bare pairs of functions, so only their states tell them apart."""
+    """Whether an optimiser's state has a node of this type.
+
+    Optimisers are bare pairs of functions, so only their states tell them apart.
+    """
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
     return any(isinstance(node, kind) for node in nodes)

@@ -1,7 +1,8 @@
-"""The loop over batches that DM-SGD and DM-SVI share.
+"""The training loop that DM-SGD and DM-SVI share: draw each step's batch, and update a state.
 
-Python loops over compiled blocks of steps, so that a run can show its progress, be interrupted,
-and have any length without a new compilation.
+Under `jit` it is one `lax.scan`. Otherwise Python loops over compiled *blocks* of up to `CHUNK`
+steps, so that a run can show its progress, be interrupted, and have any length without a new
+compilation.
 """
 
 from collections.abc import Callable
@@ -31,9 +32,15 @@ def run(
     title: str,
     progress: Any,
 ) -> tuple[State, Any, Diagnosis]:
-    """`lax.scan` of the pytree `update(state, indices, step)` over the batches of `steps`."""
+    """Run `state, output = update(state, indices, step)` on the batch of each of the `steps`.
+
+    `update` is a pytree that can be called, so that its arrays are arguments of the compiled
+    program, and not constants in it. `title` and `progress` are for the progress bar. Returns the
+    last state, the outputs stacked along a first axis, and a check that every batch was drawn.
+    """
     state = _with_settled_types(update, state, sampler.k)
-    # Only jit traces even constants. It would unroll a Python loop.
+    # Under `jit` a Python loop would be unrolled into one huge program. Under `vmap` or `grad`
+    # alone it is not, so those take the loop below.
     if is_staged() or not steps:
 
         def draw_and_step(state: State, step: jax.Array) -> tuple[State, Any]:
@@ -48,7 +55,8 @@ def run(
     blocks, fills, previous = [], [], None
     with progress_bar(progress, title, len(steps)) as advance:
         for first in steps[::CHUNK]:
-            # Draws in a row find their tables in the cache, which a large step would flush.
+            # Draw a chunk of batches before any of their steps. The draws then find the sampler's
+            # tables in the CPU's cache, which a large training step would flush.
             drawn, count = draw_chunk(sampler, key, np.int32(first)), min(CHUNK, steps.stop - first)
             fills.append(drawn.filled)
             done = 0
@@ -84,7 +92,12 @@ def _with_settled_types(update: Update[State], state: State, k: int) -> State:
 def _block(
     update: Update[State], state: State, batches: jax.Array, place: Any
 ) -> tuple[State, Any, jax.Array]:
-    """Steps on the next batches, and which rows those were. Rows past `count` do nothing."""
+    """Run the steps for some rows of `batches`, a chunk of shape (CHUNK, k).
+
+    `place` holds the number of the chunk's first step, the rows that are `done`, and the `count` of
+    rows to do. Rows past that count change nothing. Returns the state, the steps' outputs, and the
+    numbers of the rows taken: all of the chunk, or a single one for a convolutional model on CPU.
+    """
     first, done, count = place
 
     def take(state: State, row: jax.Array) -> tuple[State, Any]:
@@ -106,11 +119,13 @@ def _block(
 
 
 def _join(blocks: list[Any], length: int) -> Any:
+    """The blocks' pytrees joined along their first axis, and cut to `length`."""
     return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:length], *blocks)
 
 
 @compiled()
 def _check_batches(filled: jax.Array, first: int) -> Diagnosis:
+    """A check that every batch is full. `filled` has a row for each step from `first` on."""
     return require(
         filled.all(),
         Status.OUT_OF_PRECISION,
@@ -126,6 +141,7 @@ def first_or_last(flags: jax.Array) -> jax.Array:
 
 @compiled()
 def check_input(sampler: Sampler, weights: jax.Array | None) -> Diagnosis:
+    """The sampler's own checks, and one that its rows' `weights` are finite and non-negative."""
     if weights is None:
         return sampler._diagnosis
     faulty = sampler._candidates & ~(jnp.isfinite(weights) & (weights >= 0))

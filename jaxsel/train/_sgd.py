@@ -1,4 +1,13 @@
-"""DM-SGD (Zhang, Kjellström and Mandt 2017, Algorithm 1)."""
+"""DM-SGD: stochastic gradient descent on diverse mini-batches.
+
+The source is Zhang, Kjellström and Mandt 2017, Algorithm 1 (https://arxiv.org/abs/1705.00607). Each
+step draws a batch of k items, from a k-DPP or from any other sampler, and takes one step of the
+optimiser on the batch's mean loss.
+
+If item i has the loss ℓ_i and is in a batch with probability π_i, that step's gradient is unbiased
+for the *diversified risk* (1/k) Σ π_i ℓ_i, in which rare kinds of item count for more. With each
+loss weighted by k / (n π_i), it is unbiased for the ordinary mean of the n losses.
+"""
 
 from __future__ import annotations
 
@@ -107,6 +116,7 @@ def dm_sgd(
 
 
 def _as_parameter(path: jax.tree_util.KeyPath, leaf: object) -> jax.Array:
+    """A leaf of `params` as a JAX array, checked to hold floating-point numbers."""
     dtype = type(leaf) if isinstance(leaf, float | complex) else getattr(leaf, "dtype", bool)
     if not jnp.issubdtype(dtype, jnp.inexact):
         raise SelectionError(
@@ -119,12 +129,19 @@ def _as_parameter(path: jax.tree_util.KeyPath, leaf: object) -> jax.Array:
 
 
 def _strong(leaf: Any) -> jax.Array:
-    """A weak type would change in the first step, and the second would be compiled anew."""
+    """`leaf` as an array whose type is not weak, as that of a Python float is.
+
+    A weak type would change in the first step, and the second would be compiled anew.
+    """
     return jnp.asarray(leaf, jnp.result_type(leaf))
 
 
 def _hashable(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """A callable that holds arrays cannot key the cache of compilations, but a wrapper can."""
+    """`function`, or if it cannot be hashed, a wrapper that can.
+
+    The loss is a key of the cache of compiled programs, which a callable that holds arrays cannot
+    be.
+    """
     try:
         hash(function)
     except TypeError:
@@ -134,7 +151,10 @@ def _hashable(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
 
 @record
 class _Descent:
-    """One step of the optimiser."""
+    """One step of the optimiser, from the state (params, opt_state) and a batch's indices.
+
+    It returns the next state and the batch's loss. `key` seeds the loss, if that takes a key.
+    """
 
     loss: Callable[..., jax.Array] = static()
     optimizer: optax.GradientTransformation = static()
@@ -148,6 +168,7 @@ class _Descent:
         return (params, opt_state), value
 
     def risk(self, params: Any, indices: jax.Array, step: jax.Array) -> jax.Array:
+        """The mean loss of the batch `indices`, with each item's loss times its weight, if any."""
         keys = [] if self.key is None else [jax.random.fold_in(self.key, step)]
         losses = self.loss(params, take(self.data, indices), *keys)
         if jnp.shape(losses) == indices.shape:
@@ -167,8 +188,14 @@ class _Descent:
 def _conclude(
     start: Any, params: Any, losses: jax.Array, first: int, diagnosis: Diagnosis
 ) -> tuple[Any, Diagnosis]:
+    """The last parameters, and the checks with one added: that training left them finite.
+
+    `start` holds the parameters before training, and `first` the number of the first step. After
+    any failure the parameters are NaN.
+    """
+
     def faulty(before: jax.Array, after: jax.Array) -> jax.Array:
-        """An infinity that was there from the start is the caller's own, such as a mask."""
+        """Whether an entry is NaN or has become infinite. A mask may be infinite from the start."""
         return jnp.any(~jnp.isfinite(after) & (after != before))
 
     diagnosis |= require(

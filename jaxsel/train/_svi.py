@@ -2,8 +2,8 @@
 
 The source is Zhang, Kjellström and Mandt 2017, Algorithm 2 (https://arxiv.org/abs/1705.00607).
 There are D documents, and n_dw is the count of word w in document d. λ, of shape (topics, words),
-holds the Dirichlet parameters of each topic's posterior over words, and η is their prior. For t =
-1, 2, …:
+holds the Dirichlet parameters of each topic's posterior over words, and η is their prior.
+For t = 1, 2, …:
 
 1. Draw a batch of k documents.
 2. With λ fixed, infer φ_dwj, the probability that word w of document d comes from topic j.
