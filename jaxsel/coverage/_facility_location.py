@@ -1,4 +1,11 @@
-"""Facility location."""
+"""Facility location: choosing items so that every item has a similar one among them.
+
+For the kernel L and the items' weights w, the objective of a set S is Σ_i w_i max_{j ∈ S} L_ij. S
+starts as the labelled items, and each step adds the candidate that raises the objective most.
+
+This file has the exact path, which stores the n × n matrix L. `_sparse_location.py` has the paths
+on a sparse graph, for large pools, and `_target.py` the one that sums over the rows of a target.
+"""
 
 from __future__ import annotations
 
@@ -53,8 +60,8 @@ def facility_location(
         labeled: Items already chosen, as a mask or as indices.
         valid: A mask whose False rows are padding.
         importance: A non-negative weight for each item. The default is 1.
-        exact: True demands the exact path. False chooses up to 1,024 picks from a working set, and
-            more on the graph.
+        exact: True demands the exact path. With False, up to 1,024 picks are chosen from a working
+            set, which is a weighted sample of the rows, and more than that on the graph.
         rank: Chooses from a working set with this many landmarks, and 16 rows for each.
         target: Rows to serve in place of the pool, with its columns. They are never picked, and
             `importance` then has an entry for each of them.
@@ -62,7 +69,7 @@ def facility_location(
         temperature: Positive, in the unit of the gains. With it, each pick is drawn from
             softmax(gains / temperature) on the exact path, as in `maximize`. `info.log_prob` is the
             log-probability of the picks in their order. It and `info.gains` have a gradient in the
-            data, `importance` and this.
+            data, `importance` and the temperature.
 
     >>> import jaxsel
     >>> jaxsel.facility_location([[0], [1], [2], [9]], 2).indices.tolist()
@@ -134,8 +141,11 @@ def _cover(
     """The picks of a greedy `search` on the whole matrix of similarities."""
     reserve_square(2, kernel, "Facility location")
     weights = pool.mass(kernel.dtype) * (1 if importance is None else importance)
+    # The matrix is L − shift, in which similarities close to `shift` keep their digits.
     similarity, shift = kernel.shifted_matrix()
-    # Starting below every similarity counts the negative ones too.
+    # Each row starts out covered at 0 in terms of L, or at the least similarity if that is
+    # negative, so that negative similarities count too. With nothing labelled, that starting value
+    # is added to the first gain below, so that the gains sum to the objective.
     floor = jnp.minimum(similarity.min(), -shift)
     picks = search(Coverage(weights, similarity @ weights, floor), Stored(similarity), pool, k)
     gains = picks.info.gains.at[0].add(

@@ -1,4 +1,15 @@
-"""Farthest-first traversal for large k, with one pass over the pool for many picks."""
+"""Farthest-first traversal for large k, with one pass over the pool for many picks.
+
+The traversal repeatedly picks the row that is farthest from all labelled and picked rows. Done one
+pick at a time, that reads the whole pool for each. Instead, each round:
+
+1. takes the 64 candidates that are now farthest, and computes their distances to all rows;
+2. runs the traversal among those 64 alone, for as long as its next pick is at least as far as the
+   64th was at the start. Distances only fall, so no other row could be farther;
+3. lowers every row's distance by the picks that were made.
+
+The picks are those of the plain traversal, apart from ties.
+"""
 
 from typing import NamedTuple
 
@@ -17,15 +28,15 @@ _BATCH = 64  # columns of the kernel in one pass
 
 class _Traversal(NamedTuple):
     nearest: jax.Array  # each row's squared distance from the chosen ones
-    available: jax.Array
-    picks: jax.Array
-    gains: jax.Array
-    wanted: jax.Array
+    available: jax.Array  # the mask of the candidates that are not picked yet
+    picks: jax.Array  # row numbers, with n in the slots that are still empty
+    gains: jax.Array  # each pick's distance from the rows chosen before it
+    wanted: jax.Array  # how many picks are still to make
 
 
 @staged()
 def in_batches(kernel: Operator, pool: Pool, k: int) -> Picks:
-    """The picks of the sequential method, apart from ties."""
+    """`k_center`'s picks, by rounds of the three steps above."""
     start, centers = _start(kernel, pool, k)
     state = start.nearest, centers
     nearest, _ = repeat(_absorb, lambda x: x[1].sum(), state, kernel, title="Labelled rows")
@@ -40,7 +51,12 @@ def _as_picks(picks: jax.Array, gains: jax.Array) -> Picks:
 
 @stage("slots")
 def _start(kernel: Operator, pool: Pool, slots: int) -> tuple[_Traversal, jax.Array]:
-    """With nothing labelled, the first pick is made. Also returns the rows chosen so far."""
+    """The first state, and a mask of the rows whose distances `_absorb` must still take in.
+
+    Those are the labelled rows. If there are none, the candidate nearest the pool's mean is the
+    first pick, and takes their place. Every squared distance starts at a bound on the pool's
+    squared diameter.
+    """
     squares, cold = from_mean(kernel, pool), ~pool.labeled.any()
     size, bound = len(squares), 4 * squares.max()
     first = jnp.where(cold, jnp.argmin(jnp.where(pool.candidates, squares, jnp.inf)), size)
@@ -55,6 +71,7 @@ def _start(kernel: Operator, pool: Pool, slots: int) -> tuple[_Traversal, jax.Ar
 
 @stage(work="heavy")
 def _absorb(state: tuple[jax.Array, jax.Array], kernel: Operator) -> tuple[jax.Array, jax.Array]:
+    """Take up to 64 rows out of the mask `left`, and lower `nearest` by the distances to them."""
     nearest, left = state
     rows = largest(left.astype(jnp.float32), min(_BATCH, len(left)))
     distances = jnp.where(left[rows], kernel.distances(rows), jnp.inf)
@@ -63,7 +80,7 @@ def _absorb(state: tuple[jax.Array, jax.Array], kernel: Operator) -> tuple[jax.A
 
 @stage(work="heavy")
 def _round(state: _Traversal, kernel: Operator) -> _Traversal:
-    """Choose among the farthest rows, for as long as no other row could be farther."""
+    """One round of steps 1 to 3, which makes at least one pick."""
     size, scores = len(state.nearest), jnp.where(state.available, state.nearest, -1)
     rows = largest(scores, batch := min(_BATCH, size))
     distances = kernel.distances(rows)

@@ -1,4 +1,10 @@
-"""Farthest-first traversal."""
+"""The greedy k-centre method, or farthest-first traversal.
+
+The source is Sener and Savarese 2018 (https://arxiv.org/abs/1708.00489). Keep each row's distance
+from the nearest labelled or picked row. Each step picks the candidate for which that is largest,
+and lowers the distances by one column of the kernel. `_farthest_batches.py` makes the same picks
+for large k, with fewer passes over the pool.
+"""
 
 from functools import partial
 from typing import Any, ClassVar
@@ -29,16 +35,17 @@ def k_center(
 ) -> Selection[GreedyInfo]:
     """Repeatedly choose the item farthest from all chosen ones (Sener and Savarese 2018, Core-Set).
 
-    The radius that covers the pool ends within twice the least possible. `info.gains` holds each
-    pick's distance from the nearest earlier one. With nothing labelled, the first pick is the item
-    nearest the mean, and its gain is a bound on the pool's diameter. Ties go to the item nearer
-    the mean as well. Beyond 4,096 rows, a kernel that is not linear takes the mean of a sample.
+    The largest distance from any item to its nearest chosen one ends at most twice the least
+    possible. `info.gains` holds each pick's distance from the nearest earlier one. With nothing
+    labelled, the first pick is the item nearest the mean, and its gain is a bound on the pool's
+    diameter. Ties go to the item nearer the mean as well. Beyond 4,096 rows, for a kernel that is
+    not linear, that mean is estimated from a sample.
 
     Args:
         data: A kernel, in whose feature space distances are taken; or features, which get
             `kernels.Linear(features, center=True)` and so Euclidean distances.
         k: How many items to choose.
-        key: Optional. It seeds the working set.
+        key: Optional. It seeds the working set, a weighted sample that stands in for a large pool.
         labeled: Items already chosen, as a mask or as indices.
         valid: A mask whose False rows are padding.
         exact: False chooses up to 1,024 picks from a working set, which is quicker but voids the
@@ -64,10 +71,14 @@ def k_center(
 
 
 class _Farthest(Objective):
-    """The state is each row's squared distance from the nearest chosen one."""
+    """A row's gain is its distance from the nearest chosen row. The state holds the squares.
+
+    While nothing is chosen, all rows have the same bound on the pool's diameter. That tie, like any
+    other, goes to the row nearest the mean.
+    """
 
     additive: ClassVar[bool] = False
-    from_mean: jax.Array = per_row()  # squared
+    from_mean: jax.Array = per_row()  # each row's squared distance from the pool's mean
 
     def start(self, kernel: Operator, pool: Pool) -> jax.Array:
         return jnp.full_like(self.from_mean, 4 * self.from_mean.max())

@@ -1,4 +1,17 @@
-"""The items nearest the centres of k-means."""
+"""The items nearest the centres of k-means, in a kernel's feature space.
+
+The *inertia* is Σ_i weight_i × the squared distance from row i to its nearest centre. Labelled rows
+are centres that never move.
+
+1. Seed k centres by greedy k-means++: draw 2 + ln k candidates with probability ∝ weight × squared
+   distance from the nearest centre, and keep the one that leaves the least inertia.
+2. Run Lloyd's method (Lloyd 1982; https://doi.org/10.1109/TIT.1982.1056489): assign each row to its
+   nearest centre, and move each centre to the weighted mean of its rows, until the inertia hardly
+   falls. A centre is held as a weight for each row, so no features are needed.
+3. From the heaviest cluster to the lightest, pick the nearest candidate that is not picked yet.
+
+This holds n × k arrays. `_lloyd.py` has the form for many centres, which does not.
+"""
 
 import math
 from functools import partial
@@ -34,8 +47,9 @@ def kmeans(
 ) -> Selection[KmeansInfo]:
     """Cluster by k-means, then choose the item nearest each centre, without repeats.
 
-    The heaviest cluster chooses first. The start is greedy k-means++. With over 256 centres and
-    n k over 2²⁶, it is a greedy cover, and centres are searched in cells, in time linear in n.
+    The heaviest cluster chooses first. The centres start from greedy k-means++. If k > 256 and
+    n k > 2²⁶, they start instead from greedy facility location on a graph of neighbours, and rows
+    find their centres by an approximate search, in time linear in n.
 
     Args:
         data: Features, which get `kernels.Linear(features, center=True)`; or a kernel other than
@@ -45,7 +59,8 @@ def kmeans(
         labeled: Items already chosen, as a mask or as indices. Each is a centre that never moves.
         valid: A mask whose False rows are padding.
         importance: A non-negative weight for each item. The default is 1.
-        tol: The share of the inertia that a round must remove to go on. The default is 1e-4.
+        tol: Stop once a round lowers the inertia, the weighted sum of squared distances to the
+            centres, by at most this share of it. The default is 1e-4.
         max_steps: The most rounds. The default is 300.
 
     >>> import jaxsel
@@ -59,6 +74,7 @@ def kmeans(
 
 
 def _is_quick(size: int, k: int) -> bool:
+    """Whether the method in this file, with its n × k arrays, is the one to use."""
     return k <= _MOST_DENSE_CENTERS or size * k <= _MOST_DENSE_ENTRIES
 
 
@@ -87,7 +103,7 @@ def _kmeans(
         return Clustering(members, clusters, distances, inertia, before - inertia, steps)
 
     def step(state: Clustering) -> Clustering:
-        """A centre is an average of items, which has a meaning for any kernel."""
+        """Move each centre to its rows' mean, as weights of shape (n, k), and assign again."""
         members = weights[:, None] * (state.clusters[:, None] == jnp.arange(k))
         masses = members.sum(axis=0)
         members = jnp.where(masses > 0, members / safe_divisor(masses), state.centers)
@@ -97,7 +113,8 @@ def _kmeans(
     end = lloyd(step, assign(start, jnp.full_like(tol, jnp.inf), jnp.int32(0)), tol, max_steps)
 
     def nearest_items(order: jax.Array) -> jax.Array:
-        # The two items of a pair are equally near their centre; the offset shows that as a tie.
+        # The two items of a cluster of two are equally near its centre, but for rounding. Ties are
+        # judged relative to the best score, so adding an offset makes them count as tied.
         distances = end.distances.T[order]
         offset = jnp.minimum(kernel.diagonal()[seeds[order]] / 10, 10 * distances.min(axis=1))
         closeness = -(distances + offset[:, None])
@@ -107,12 +124,15 @@ def _kmeans(
 
 
 def _quantiles(key: jax.Array, k: jax.Array, slots: int) -> jax.Array:
-    """Uniform numbers for the 2 + ln k trials of each seed. Spare columns repeat the first."""
+    """Uniform numbers for the 2 + ln k trials of each seed, shape (slots, 2 + ln slots).
+
+    The columns beyond those that the true k needs repeat the first, and so change nothing.
+    """
     trials = jnp.arange(2 + int(math.log(slots)))
     trials = jnp.where(trials <= 1 + jnp.log(k), trials, 0)
     # In float32 always, so that x64 does not change the start.
     return uniforms_at(key, _MOST_TRIALS * jnp.arange(slots)[:, None] + trials)
 
 
-# Every row gets a cluster, so there is no working set.
+# Every row must get a cluster, so the method never runs on a sample of them: its `rank` is 0.
 _PATHS = Paths(_kmeans.method, partial(Linear, center=True), _is_quick, 0, graph=kmeans_in_cells)

@@ -67,10 +67,14 @@ class _Clusters(NamedTuple):
 
 
 class _LargestCluster(Objective):
-    """A row's gain is its cluster's size, times its share of the cluster's largest distance."""
+    """Steps 2 and 3 as a gain: its cluster's Σ d, times a row's d_i / its cluster's largest d.
+
+    So the highest gain is that of the farthest row of the largest cluster. Only the candidates
+    count towards a cluster.
+    """
 
     additive: ClassVar[bool] = False
-    from_mean: jax.Array = per_row()  # squared
+    from_mean: jax.Array = per_row()  # each row's squared distance from the pool's mean
     candidates: jax.Array = per_row()
 
     def start(self, kernel: Operator, pool: Pool) -> _Clusters:
@@ -80,6 +84,7 @@ class _LargestCluster(Objective):
         centers, distances = clusters
         distances = jnp.where(jnp.isinf(distances), self.from_mean, distances)
         distances = jnp.where(self.candidates, distances, 0)
+        # Sum the distances as integers, whose sum does not depend on the order of addition.
         counts, unit = exact_units(distances, distances.sum())
         sizes = jax.ops.segment_sum(counts, centers, kernel.size).astype(unit.dtype) * unit
         farthest = jax.ops.segment_max(distances, centers, kernel.size)

@@ -1,4 +1,18 @@
-"""Lloyd's method, and its form for many centres, in time and memory linear in n."""
+"""Lloyd's method for k-means, and its form for many centres, in time and memory linear in n.
+
+The *inertia* is Σ_i weight_i × the squared distance from row i to its nearest centre. Each round of
+Lloyd's method moves every centre to the weighted mean of its rows, and assigns the rows again.
+Labelled rows are centres that never move. `lloyd` and `conclude` serve both forms of `kmeans`.
+
+The form for many centres, `kmeans_in_cells`, has no n × k table of distances:
+
+1. Merge rows that are near-copies, and link each row to its nearest candidates.
+2. Seed the centres by greedy facility location on that graph, where a link is worth the inertia
+   that a centre on the candidate would save.
+3. Run Lloyd's rounds. Each row finds its centre by an approximate search, which looks only in
+   nearby cells of a partition of the space.
+4. Pick each cluster's row that is nearest its centre.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -37,8 +51,8 @@ class KmeansInfo:
     """The clustering behind `kmeans`.
 
     Attributes:
-        clusters: For each item, the slot of its cluster's pick, shape (n,). It is k for padding
-            and for items that belong to a labelled item.
+        clusters: For each item, the position in `indices` of its cluster's pick, shape (n,). It is
+            k for padding, and for an item whose nearest centre is a labelled item.
         objective: The inertia, Σ_i importance_i ‖x_i − its centre‖².
         steps: The rounds of Lloyd's algorithm.
     """
@@ -49,9 +63,22 @@ class KmeansInfo:
 
 
 class Clustering(NamedTuple):
+    """The state between Lloyd's rounds.
+
+    Attributes:
+        centers: The centres as weights on the rows, shape (n, k); or in the form for many centres,
+            as points, shape (k, d).
+        clusters: The number of each row's centre, or k if it has none that moves, shape (n,).
+        distances: Squared distances from each row to every centre, shape (n, k); or in the form for
+            many centres, to its own, shape (n,).
+        inertia: The inertia of this assignment.
+        progress: How far the last round lowered the inertia.
+        steps: The rounds so far.
+    """
+
     centers: jax.Array
     clusters: jax.Array
-    distances: jax.Array  # squared: from each row to every centre, or to its own
+    distances: jax.Array
     inertia: jax.Array
     progress: jax.Array
     steps: jax.Array
@@ -77,7 +104,10 @@ def conclude(
     tol: jax.Array,
     max_steps: int,
 ) -> Picks:
-    """`pick(clusters)` gives an item for each, and is handed the heaviest first."""
+    """The selector's result from the last clustering, with the heaviest cluster's pick first.
+
+    `pick(order)` takes the clusters' numbers in that order, and gives a row for each.
+    """
     masses = jax.ops.segment_sum(weights, end.clusters, k)
     order = jnp.argsort(-masses)
     slots = jnp.append(jnp.argsort(order), pool.k).astype(jnp.int32)
@@ -98,7 +128,7 @@ def kmeans_in_cells(
     tol: jax.Array,
     max_steps: int,
 ) -> Picks:
-    """It starts from a greedy cover of the graph, and each cluster gives its most central row."""
+    """`kmeans` for many centres, by steps 1 to 4 above."""
     points, active, used = points_of(kernel)[0], pool.active, jnp.arange(k) < pool.k
     merged = merge_copies(points, pool, importance, ONE_RADIUS, ONE_RADIUS)
     graph = neighborhoods(points, pool, merged, key)
@@ -124,7 +154,11 @@ def kmeans_in_cells(
 
 @stage()
 def _savings(graph: Neighborhoods) -> Edges:
-    """The inertia that a centre on each candidate would save."""
+    """For each link from a row to a candidate, the inertia that a centre there would save.
+
+    Without it, the row is taken to have a centre at its *reach*: the squared distance of the last
+    of its nearest candidates, or a typical row's reach if that is larger.
+    """
     saved = at_least_typical(graph.reach, graph.weights > 0)[:, None] - graph.serving.distances
     return Edges(graph.serving.indices, graph.weights[:, None] * saved.clip(0))
 
@@ -138,7 +172,11 @@ def _assign(
     to_labeled: jax.Array,
     before: Clustering,
 ) -> Clustering:
-    """The search may miss a row's own centre, so a row moves only to a nearer one."""
+    """The clustering for new `centers`, where `found` is the one that the search gave each row.
+
+    The search may miss a row's present centre, so a row moves only if the found one is nearer.
+    `to_labeled` holds each row's squared distance from the nearest labelled row.
+    """
     k, found = len(centers), found[:, 0]
     old, new = (
         jnp.where(homes < k, jnp.sum((points - centers[homes]) ** 2, axis=1), jnp.inf)
@@ -155,11 +193,12 @@ def _assign(
 def _conclude(
     end: Clustering, pool: Pool, weights: jax.Array, tol: jax.Array, max_steps: int
 ) -> Picks:
+    """Step 4: pick each cluster's row that is nearest its centre, the earliest of equals."""
     k, size = len(end.centers), len(weights)
     least = jax.ops.segment_min(end.distances, end.clusters, k)
     rows = jnp.where(end.distances == least[end.clusters], jnp.arange(size), size)
     picks = jax.ops.segment_min(rows, end.clusters, k).clip(max=size)
-    # A cluster with no rows takes the row that is worst served.
+    # A cluster with no rows takes the unpicked candidate that is farthest from its own centre.
     spare = pool.candidates.at[picks].set(False, mode="drop")
     worst = jnp.argsort(jnp.where(spare, -end.distances, jnp.inf))
     empty = (picks == size) & (jnp.arange(k) < pool.k)

@@ -7,14 +7,15 @@ from .._core.numerics import safe_divisor
 from .._core.operators import SparseProducts
 from ..extend import Operator, Pool
 
-# Without features to average, the mean of more valid rows than this is that of a sample.
+# For a kernel with no features to average, the exact mean takes time n². So with more valid rows
+# than `_MOST_AVERAGED`, it is the mean of about `_SAMPLE` of them.
 _MOST_AVERAGED = 4096
 _SAMPLE = 512
 _BLOCK = 64  # columns of the kernel at once
 
 
 def from_mean(kernel: Operator, pool: Pool) -> jax.Array:
-    """Each row's squared distance from the mean of the pool."""
+    """Each row's squared distance from the pool's mean, shape (n,). It is 0 for padding."""
     mass = pool.mass(kernel.dtype)
     linear = isinstance(kernel, SparseProducts) or kernel.factor() is not None
     if linear or kernel.size <= _MOST_AVERAGED:
@@ -25,7 +26,12 @@ def from_mean(kernel: Operator, pool: Pool) -> jax.Array:
 
 
 def _from_sample_mean(kernel: Operator, mass: jax.Array) -> jax.Array:
-    """The sample is evenly spaced among the rows with mass, so padding does not change it."""
+    """Each row's squared distance from the mean of a sample of the rows, weighted by `mass`.
+
+    With a_i the mean squared distance from row i to the sample, that is a_i less half of the
+    sample's own mean of a. The sample is evenly spaced among the rows with mass, so padding does
+    not change it.
+    """
     count, ranks = jnp.sum(mass > 0), jnp.cumsum(mass > 0) - 1
     stride = jnp.where(count > _MOST_AVERAGED, count // _SAMPLE, 1)
     mass = jnp.where(ranks % stride == 0, mass, 0)

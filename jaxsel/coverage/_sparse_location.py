@@ -1,4 +1,18 @@
-"""Facility location on a sparse graph: the caller's, or one of nearest neighbours."""
+"""Facility location on a sparse graph: the caller's, or one of nearest neighbours.
+
+The objective is Σ_i w_i max_{j ∈ S} L_ij, for the similarities L and the rows' weights w. On a
+graph, each row has `Edges` to only a few candidates, and `cover` chooses S greedily on those, with
+many picks a round. There are three sources of edges:
+
+- `on_given_graph` uses the caller's `kernels.Graph` as it is.
+- `on_nearest` searches for each row's nearest candidates, if similarities fall with distance.
+- `on_most_similar` reads the whole of any other kernel, and keeps each row's most similar rows.
+
+The last two list so many candidates for a row that about three of them will be picked. The end of
+that list is the row's *reach*. A candidate outside the list would still give the row almost the
+similarity at its reach, so an edge is worth only what it gives above that. Once S is chosen, the
+gains that are reported are computed from the similarities themselves.
+"""
 
 from typing import Any
 
@@ -30,7 +44,7 @@ from .._graph import (
 from .._neighbors import Neighbors, TopRows, bind_points, nearest, points_of, top_rows
 from ..extend import Operator, Picks, Pool
 
-_WIDEST = 256  # of the graph of a kernel without distances
+_WIDEST = 256  # the most edges of a row in `on_most_similar`
 
 
 @staged(importance=Importance(), exact=Switch(), constraints=Constraints())
@@ -43,6 +57,7 @@ def on_given_graph(
     importance: jax.Array | None,
     exact: bool,
 ) -> Picks:
+    """Greedy picks on a `kernels.Graph`. With `exact`, they are those made one at a time."""
     edges = kernel.edges.weighted(importance)
     return cover_given(edges, pool, key, k, SEQUENTIAL if exact else FINE)
 
@@ -51,7 +66,10 @@ def on_given_graph(
 def on_nearest(
     kernel: Operator, pool: Pool, k: int, *, key: Any = None, importance: jax.Array | None
 ) -> Picks:
-    """For a Gaussian or a cosine kernel, whose similarities fall with distance."""
+    """Greedy picks on a graph of neighbours, for a Gaussian or a cosine kernel.
+
+    Near-copies are first merged into one row, which carries their weight.
+    """
     points, rate = points_of(kernel)
     merged = merge_copies(points, pool, importance, ONE_RADIUS, ONE_RADIUS)
     graph = neighborhoods(points, pool, merged, key)
@@ -66,16 +84,20 @@ def on_nearest(
 
 
 def _similarity(distances: jax.Array, rate: jax.Array | None) -> jax.Array:
-    """From squared distances: a Gaussian kernel with that rate, or else the cosine of unit rows."""
+    """Similarities from squared distances d: exp(−rate d), or with no rate the cosine 1 − d / 2."""
     return 1 - distances / 2 if rate is None else jnp.exp(-rate * distances)
 
 
 @stage()
 def _beyond_reach(graph: Neighborhoods, rate: jax.Array | None) -> Edges:
-    """Each row is taken to have a pick at the edge of its reach already."""
+    """Each row's edges, worth its weight × (the similarity − the similarity at its reach), or 0.
+
+    A reach that is shorter than a typical row's is first raised to that.
+    """
     candidates, distances = graph.serving
     nearer = jnp.maximum(at_least_typical(graph.reach, graph.weights > 0)[:, None] - distances, 0)
-    # The difference of two similarities, which under a wide kernel would cancel.
+    # The difference is computed from the distances. Under a wide kernel, subtracting the two
+    # similarities would cancel.
     if rate is None:
         values = nearer / 2
     else:
@@ -85,6 +107,7 @@ def _beyond_reach(graph: Neighborhoods, rate: jax.Array | None) -> Edges:
 
 @stage()
 def _active_and_chosen(pool: Pool, picks: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Masks of the rows that are labelled or candidates, and of those labelled or picked."""
     return pool.active, pool.labeled | as_mask(picks, len(pool.valid))
 
 
@@ -92,6 +115,7 @@ def _active_and_chosen(pool: Pool, picks: jax.Array) -> tuple[jax.Array, jax.Arr
 def _whole(
     served: Neighbors, pool: Pool, importance: jax.Array | None, rate: jax.Array | None
 ) -> Edges:
+    """Edges from each row to its nearest chosen rows, worth its weight × the whole similarity."""
     weights = pool.mass(served.distances.dtype) * (1 if importance is None else importance)
     values = weights[:, None] * jnp.maximum(_similarity(served.distances, rate), 0)
     return Edges(served.indices, values)
@@ -101,7 +125,7 @@ def _whole(
 def on_most_similar(
     kernel: Operator, pool: Pool, k: int, *, key: Any = None, importance: jax.Array | None
 ) -> Picks:
-    """For any kernel, all of which it reads once."""
+    """Greedy picks on each row's 256 most similar rows, for any kernel. It takes time n²."""
     similar = top_rows(kernel, jnp.arange(kernel.size), pool.active, _WIDEST)
     above, whole = _above_least(similar, pool)
     picks = cover(above.weighted(importance), pool, random_priority(pool, key), k, FINE)
@@ -110,7 +134,11 @@ def on_most_similar(
 
 @stage()
 def _above_least(similar: TopRows, pool: Pool) -> tuple[Edges, Edges]:
-    """The similarities above the least in each row's reach, and the similarities themselves."""
+    """Two sets of edges from each row to its most similar rows.
+
+    The first keeps the max(3 n / k, 16) most similar, each worth its similarity less the least of
+    those. The second keeps them all, each worth its similarity, or 0 if that is negative.
+    """
     rows, values = similar.rows, jnp.where(pool.active[:, None], similar.scores, -jnp.inf)
     width = jnp.maximum(PICKS_IN_REACH * (pool.active.sum() / pool.k), NARROWEST)
     used = (jnp.arange(values.shape[1]) < width) & (values > -jnp.inf)

@@ -1,4 +1,16 @@
-"""Facility location over the rows of a target."""
+"""Facility location over the rows of a target: picks from the pool that resemble those rows.
+
+The objective is Σ_t w_t max_{j ∈ S} L_tj, where t runs over the target's rows, with the weights w,
+and S holds the labelled rows and the picks. The kernel L is on the pool and the target together.
+
+1. For each target row, list its most similar candidates: all of them on the exact path.
+2. Start each target row at its similarity to the best labelled row, or at the last similarity in
+   its list if that is higher.
+3. Pick greedily, with gains from the lists alone.
+
+Once nothing is left to gain, the target's rows *take turns*: first come the candidates that are
+first in some list, then those that are second, and so on.
+"""
 
 import math
 from dataclasses import replace
@@ -15,17 +27,25 @@ from .._neighbors import TopRows, target_weights, top_rows
 from .._optim import GreedyInfo
 from ..extend import Objective, Operator, Picks, Pool, greedy
 
-EXACT_PAIRS = 2**21  # candidates times targets
+# Up to this many pairs of a candidate and a target row, every pair is listed by default.
+EXACT_PAIRS = 2**21
+# Beyond that, a list still has at least 32 candidates, and all lists together 4 for each pick.
 _FEWEST_LISTED = 32
 _LISTED_FOR_EACH_PICK = 4
 
 
 class _TargetCoverage(Objective):
-    """The state is each target's similarity to its best chosen row."""
+    """The objective. Its state is each target row's similarity to its best chosen row.
+
+    Attributes:
+        lists: Each target row's most similar candidates, best first, and their similarities.
+        weights: Each target row's weight.
+        floor: The state before any pick, from step 2. It allows for the labelled rows already.
+    """
 
     lists: TopRows
     weights: jax.Array
-    floor: jax.Array  # where each target starts: from the labelled rows, or below its whole list
+    floor: jax.Array
 
     def start(self, kernel: Operator, pool: Pool) -> jax.Array:
         return self.floor
@@ -64,16 +84,20 @@ def cover_target(
 def _cover(
     kernel: Operator, pool: Pool, k: int, importance: Any, lists: TopRows, to_labeled: TopRows
 ) -> Picks:
+    """Steps 2 and 3. `to_labeled` lists each target row's most similar labelled row."""
     weights = target_weights(pool, importance, kernel.dtype)
     lowest = jnp.where(lists.scores > -jnp.inf, lists.scores, jnp.inf).min(axis=1)
     lowest = jnp.where(jnp.isfinite(lowest), lowest, 0)
     labeled = to_labeled.scores[:, 0]
     floor = jnp.maximum(labeled, lowest)
     picks = greedy(_TargetCoverage(lists, weights, floor), kernel, pool, k)
-    # The first pick also gains what lies below every candidate.
+    # The search counted gains from `floor`. Add to the first pick's gain what lies below that and
+    # above what the labelled rows gave.
     below = jnp.where(pool.labeled.any(), floor - jnp.maximum(labeled, -1e30), floor)
     gains = picks.info.gains.at[0].add(jnp.sum(weights * below, where=weights > 0))
-    # Taking turns is no tie rule, as long as the kernel can order a target's list.
+    # A pick that gains nothing still counts as informative if some target row lists it with a
+    # similarity below its best. The kernel then tells that list's rows apart, so the order of the
+    # turns is not arbitrary.
     ordered = (
         (weights > 0)[:, None] & (lists.scores > -jnp.inf) & (lists.scores < lists.scores[:, :1])
     )
