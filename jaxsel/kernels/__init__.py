@@ -1,4 +1,8 @@
-"""Kernels: how similar the items are to one another."""
+"""Kernels: how similar the items are to one another.
+
+A kernel stands for an n × n matrix L of similarities, which most kernels never form. Pass one to a
+selector in place of features.
+"""
 
 from .._core.operators import Kernel
 from ._cosine import Cosine, cosine

@@ -40,10 +40,12 @@ def cosine(features: Any, *, center: bool = False) -> Kernel:
 
 
 class Cosine(Kernel):
+    """The kernel that `cosine` returns: L_ij = x_i · x_j / (‖x_i‖ ‖x_j‖)."""
+
     _is_metric = True
 
     features: Features = per_row()
-    _remainder: jax.Array | None = per_row()
+    _remainder: jax.Array | None = per_row()  # what float64 features lost as float32, for centring
     _center: bool = static()
 
     def __init__(self, features: Any, center: bool) -> None:
@@ -59,7 +61,8 @@ class Cosine(Kernel):
         peaks = row_peaks(features)
         points = self._points(features, peaks)
         squares = points.diagonal()
-        # A row that sits on the mean has no direction, only rounding.
+        # After centring, a row that equals the mean holds only rounding errors, and has no
+        # direction. So a row shorter than 4 eps times the rows' root mean square length becomes 0.
         floor = (
             (4 * jnp.finfo(squares.dtype).eps) ** 2
             * squares.sum()
@@ -73,7 +76,10 @@ class Cosine(Kernel):
         return Bound(points, peaks == 0, diagnosis)
 
     def _points(self, features: Features, peaks: jax.Array) -> DenseProducts | SparseProducts:
-        """The rows to be normalised, at a scale that is safe to square."""
+        """The rows, centred if asked, and scaled so that their squares cannot overflow.
+
+        `peaks` holds each row's largest absolute entry.
+        """
         if self._center:
             return centered_products(features, self._remainder, peaks > 0)[0]
         return products(map_entries(lambda x, rows: x / safe_divisor(peaks)[rows], features))

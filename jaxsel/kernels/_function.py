@@ -95,6 +95,8 @@ class PairwiseKernel(Kernel):
 
 
 class FromFunction(PairwiseKernel):
+    """The kernel that `from_function` returns."""
+
     function: Partial
 
     def evaluate(self, x: jax.Array, y: jax.Array) -> jax.Array:
@@ -103,7 +105,9 @@ class FromFunction(PairwiseKernel):
 
 @record
 class _Pairwise(Operator):
-    kernel: PairwiseKernel  # for its parameters
+    """A `PairwiseKernel` as a matrix that is evaluated as it is read, and is 0 in the padding."""
+
+    kernel: PairwiseKernel  # for its `evaluate` and its parameters; its own features are None
     features: jax.Array
     valid: jax.Array
 
@@ -137,6 +141,7 @@ class _Pairwise(Operator):
         return Stored(self.sample()).check_definite()
 
     def _between(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
+        """The block of the matrix with shape (len(rows), len(columns)), some rows at a time."""
         pairwise = jax.vmap(jax.vmap(self.kernel.evaluate, (None, 0)), (0, None))
         others = self.features[columns]
         values = in_blocks(

@@ -42,7 +42,7 @@ class Gaussian(Kernel):
 
     features: Features = per_row()
     bandwidth: jax.Array | None
-    _remainder: jax.Array | None = per_row()
+    _remainder: jax.Array | None = per_row()  # what float64 features lost as float32, for centring
 
     def __init__(self, features: Any, bandwidth: Any = None) -> None:
         features, remainder = with_remainder(features)
@@ -57,6 +57,8 @@ class Gaussian(Kernel):
 
     def _bind(self, valid: jax.Array) -> Bound:
         features, finite = clean(self.features, valid)
+        # The points are the centred features divided by `unit`. On them the kernel is
+        # exp(−rate ‖x − y‖²), with rate = unit² / (2 bandwidth²).
         points, unit = centered_products(features, self._remainder, valid)
         if self.bandwidth is None:
             rate, in_range = 0.5 / _variance(points, valid), healthy()
@@ -69,11 +71,12 @@ class Gaussian(Kernel):
 
 
 def _variance(centered: DenseProducts | SparseProducts, valid: jax.Array) -> jax.Array:
+    """The mean squared length of the valid rows, which are centred; or 1 if that is 0."""
     return safe_divisor(centered.diagonal().sum() / safe_divisor(valid.sum()))
 
 
 @compiled()
 def default_bandwidth(kernel: Gaussian, valid: jax.Array) -> jax.Array:
-    """The bandwidth that the kernel would settle on, were only these rows valid."""
+    """The root mean squared distance of the `valid` rows from their mean: the default bandwidth."""
     points, unit = centered_products(clean(kernel.features, valid)[0], kernel._remainder, valid)
     return unit * jnp.sqrt(_variance(points, valid))

@@ -25,8 +25,11 @@ from .._core.operators import (
 from .._core.records import per_row, static
 from .._core.status import Diagnosis, SelectionError, Status, require
 
-_COPY_ROUNDING = 8  # in units of the last place: how far the entries of two copies may differ
-_DISTANCE_ROUNDING = 1e-3  # as a share of the largest; the root of a rounded square is this large
+# Items i and j are copies if L_ii + L_jj − 2 L_ij is at most this many eps times L_ii + L_jj.
+_COPY_ROUNDING = 8
+# How far a distance may be below 0, or a diagonal entry above it, as a share of the largest
+# distance. The square root of a squared distance's rounding error is about this large.
+_DISTANCE_ROUNDING = 1e-3
 
 
 class Gram(Kernel):
@@ -64,7 +67,7 @@ class Gram(Kernel):
         return Bound(Stored((matrix + matrix.T) / 2, self._rounding), None, diagnosis)
 
     def _fingerprints(self, xp: ModuleType) -> Any:
-        """The first item that each one equals, up to rounding."""
+        """For each item, the number of the first item that is its copy up to rounding."""
         matrix = xp.asarray(self._matrix)
         squares = matrix.diagonal()[:, None] + matrix.diagonal()
         rounding = max(_COPY_ROUNDING * jnp.finfo(matrix.dtype).eps, self._rounding)
@@ -74,9 +77,9 @@ class Gram(Kernel):
 class Distances(Kernel):
     """Precomputed distances of any metric, for `k_center`, `facility_location` and `select`.
 
-    `k_center` uses them as they are. The other two, and the methods below, see the similarities
-    that `Gaussian` would give, with its default bandwidth. Those need not be definite, so the
-    selectors that need a definite kernel refuse them.
+    `k_center` uses them as they are. The other two, and methods such as `matrix`, see the
+    similarities that `Gaussian` would give with its default bandwidth: exp(−d² / the mean of d²).
+    Those need not be definite, so the selectors that need a definite kernel refuse them.
 
     Args:
         matrix: Shape (n, n), dense, symmetric and non-negative, with zeros on the diagonal.
@@ -118,10 +121,13 @@ class Distances(Kernel):
         )
         squares = jnp.where(jnp.eye(self.size, dtype=bool), 0, ((matrix + matrix.T) / 2) ** 2)
         shares = valid.astype(peak.dtype) / safe_divisor(valid.sum())
+        # The similarities are exp(−rate d²). The mean of d² over all pairs is twice the variance,
+        # so this is the rate of the Gaussian kernel's default bandwidth.
         rate = 1 / safe_divisor(shares @ squares @ shares)
         return Bound(StoredDistances(squares, rate, valid), None, diagnosis)
 
     def _fingerprints(self, xp: ModuleType) -> Any:
+        """For each item, the number of the first item at distance 0 from it, itself included."""
         copies = (xp.asarray(self._matrix) <= 0) | xp.eye(self.size, dtype=bool)
         return xp.argmax(copies, axis=1).astype(np.uint32)
 
@@ -137,22 +143,25 @@ def _as_square(matrix: Any, name: str) -> Any:
 
 
 def _rounding_of(matrix: Any) -> float:
-    """The relative rounding of a 16-bit type, named as NumPy, JAX or PyTorch names it; else 0."""
+    """The eps of a matrix of type float16 or bfloat16, from NumPy, JAX or PyTorch; and else 0."""
     name = str(getattr(matrix, "dtype", "")).rpartition(".")[2]
     return float(jnp.finfo(name).eps) if name in ("bfloat16", "float16") else 0.0
 
 
 def _clean_square(matrix: jax.Array, valid: jax.Array) -> tuple[jax.Array, Diagnosis]:
-    """Zero the padding, and any faulty entry."""
+    """The matrix with 0 for padding, NaN and infinity; and a check that valid rows are finite."""
     matrix = jnp.where(valid & valid[:, None], matrix, 0)
     faulty = ~jnp.isfinite(matrix)
-    # One bad item spoils an entry of every row, but its own row most.
+    # One bad item spoils an entry of every row, so blame the row with the most faulty entries.
     counts = faulty.sum(axis=1)
     return jnp.where(faulty, 0, matrix), check_finite(counts >= counts.max().clip(1), matrix.dtype)
 
 
 def feature_kernel(data: Any, default: Callable[[Any], Kernel], selector: str) -> Kernel:
-    """`as_kernel`, for a method that is defined on features."""
+    """`data` as a kernel, which `default` makes of features. `Gram` and `Distances` are refused.
+
+    `selector` is the name of the method that needs features, for the message.
+    """
     refuse_matrices(data, selector)
     return as_kernel(data, default)
 

@@ -1,4 +1,10 @@
-"""Sparse similarities: the caller's own, or those of each row's nearest neighbours."""
+"""Sparse similarities: the caller's own, or those of each row's nearest neighbours.
+
+A `Graph` stores its matrix as `Edges`, in *lines* of one width. A line holds some entries of one
+row of the matrix, which is the line's *client*: their column numbers, or *candidates*, and their
+values. A row with many entries takes several lines. An unused place has the candidate n. Every row
+has a place for its diagonal entry, even if that is zero.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -29,9 +35,12 @@ from .._neighbors import Effort, Table, as_table, bind_points, nearest, top_rows
 from ._cosine import Cosine
 from ._gaussian import Gaussian
 
-_WIDEST_LINE = 32  # XLA reduces along longer ones in two passes
+# The most entries in a line. XLA takes two passes to reduce along a longer one.
+_WIDEST_LINE = 32
+# The search for `neighbors` compares each row with up to 2¹⁵ others, so up to that n it is exact.
 _THOROUGH = Effort(2**15, 16, exact=True)
-_MOST_LOADED_ENTRIES = 2**28  # a larger table is projected
+# Dense features with more entries than this are projected to fewer columns for the search.
+_MOST_LOADED_ENTRIES = 2**28
 
 
 class Graph(Kernel):
@@ -54,7 +63,7 @@ class Graph(Kernel):
 
     _edges: Edges  # each row has one slot for its diagonal
     _size: int = static()
-    _readable: bool = static()
+    _readable: bool = static()  # whether it may be read as a matrix: only by its own methods
 
     def __init__(self, matrix: Any) -> None:
         if not (is_scipy(matrix) or is_jax_sparse(matrix)):
@@ -92,7 +101,10 @@ class Graph(Kernel):
 
 
 def _from_rows(matrix: Any) -> Any:
-    """Lines of one width. A long row takes several, so that it does not widen the others."""
+    """The candidates, values and clients of the `Edges` of a SciPy or dense matrix, in NumPy.
+
+    A long row takes several lines, so that it does not widen the others.
+    """
     import scipy.sparse
 
     entries = scipy.sparse.coo_array(matrix if is_scipy(matrix) else np.asarray(matrix))
@@ -101,7 +113,7 @@ def _from_rows(matrix: Any) -> Any:
     positions = tuple(np.append(axis, own) for axis in entries.coords)
     rows = scipy.sparse.csr_array((np.append(values, np.zeros(size, values.dtype)), positions))
     lengths = np.diff(rows.indptr)
-    # One more than the lines, since each also names its client.
+    # Choose the width w that stores the fewest numbers. A line counts as w + 1, for its client.
     width = min(range(1, _WIDEST_LINE + 1), key=lambda w: (w + 1) * int(np.sum(-(-lengths // w))))
     lines = -(-lengths // width)
     places = np.arange(rows.nnz) + np.repeat(
@@ -116,7 +128,10 @@ def _from_rows(matrix: Any) -> Any:
 
 @stage()
 def _from_entries(matrix: Any) -> Edges:
-    """A line for each entry, since a traced matrix does not tell the lengths of its rows."""
+    """The `Edges` of a BCOO matrix: a line for each diagonal entry, and for each stored entry.
+
+    The lines have width 1, since a traced matrix does not tell the lengths of its rows.
+    """
     size, (rows, columns) = matrix.shape[0], matrix.indices.T.astype(jnp.int32)
     own = jnp.arange(size, dtype=jnp.int32)
     diagonal = (
@@ -162,12 +177,19 @@ def neighbors(data: Any, count: int, *, valid: Any = None) -> Graph:
 
 @record
 class _Lists:
+    """For each row: its neighbours and similarities, shape (n, count + 1), and its own number."""
+
     rows: jax.Array = per_row()
     values: jax.Array = per_row()
     own: jax.Array = per_row()
 
 
 def _search(kernel: Operator, pool: Pool, *, count: int, unit_rows: bool = False) -> Any:
+    """Each row's `count` most similar rows and itself, as `_Lists`; and an empty list of checks.
+
+    A Gaussian kernel on dense features is searched by distance, and so is a cosine, for which
+    `unit_rows` is set. Any other kernel is read whole.
+    """
     products, rate = kernel.radial() or (kernel, None)
     if not isinstance(products, DenseProducts) or (rate is None and not unit_rows):
         found = top_rows(kernel, jnp.arange(kernel.size), pool.valid, count + 1)
@@ -187,7 +209,7 @@ _ON_POINTS = replace(_BY_KERNEL, bind=bind_points)
 def _with_diagonal(
     kernel: Operator, valid: jax.Array, indices: jax.Array, values: jax.Array
 ) -> _Lists:
-    """Each row takes the place of its last neighbour, unless it is among them already."""
+    """The lists, with each row in its own: in place of its last neighbour, unless it is there."""
     rows = jnp.arange(len(indices), dtype=jnp.int32)
     indices = jnp.where(valid[:, None] & (values > -jnp.inf), indices, len(rows))
     absent = ~jnp.any(indices == rows[:, None], axis=1)

@@ -17,6 +17,7 @@ WEIGHT = Real(0.5, at_least=0, at_most=1)
 def with_labels(data: Any, labels: Any, weight: Any = 0.5, *, classes: int | None = None) -> Kernel:
     """(1 − w)² L_ij + w² [y_i = y_j], which makes items of one class alike (Zhang et al. 2017).
 
+    The bracket is 1 if items i and j have the same label y, and 0 if not.
     On features X this is the linear kernel of [(1 − w) X, w H], with H the one-hot labels.
 
     Args:
@@ -33,8 +34,10 @@ def with_labels(data: Any, labels: Any, weight: Any = 0.5, *, classes: int | Non
 
 
 class WithLabels(Kernel):
+    """The kernel that `with_labels` returns."""
+
     base: Kernel
-    codes: jax.Array = per_row()  # −1 where the label is missing
+    codes: jax.Array = per_row()  # each row's class as a number, or −1 if its label is missing
     classes: int = static()
     weight: jax.Array
 

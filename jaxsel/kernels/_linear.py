@@ -36,7 +36,7 @@ class Linear(Kernel):
     """
 
     features: Features = per_row()
-    _remainder: jax.Array | None = per_row()
+    _remainder: jax.Array | None = per_row()  # what float64 features lost as float32, for centring
     _center: bool = static()
 
     def __init__(self, features: Any, *, center: bool = False) -> None:
@@ -53,6 +53,7 @@ class Linear(Kernel):
         if not self._center:
             in_range = check_scale(row_peaks(features).max())
             return Bound(products(features), empty_rows(features), finite | in_range)
+        # The centred rows come divided by `unit`, so multiply that back in.
         points, unit = centered_products(features, self._remainder, valid)
         if isinstance(points, SparseProducts):
             features = map_entries(lambda x, _: x * unit, points.features)

@@ -1,4 +1,11 @@
-"""A low-rank approximation of any kernel."""
+"""A low-rank approximation L ≈ F Fᵀ of any kernel, by randomly pivoted Cholesky.
+
+The source is Chen et al. 2022 (https://arxiv.org/abs/2207.06503). Start with no columns in F, and
+the residual R = L − F Fᵀ, of which only the diagonal is kept. Then, `rank` times:
+
+1. Draw an item p with probability ∝ R_pp.
+2. Append the column R_:p / √R_pp to F, which takes one column of L.
+"""
 
 from typing import Any
 
@@ -34,6 +41,8 @@ def low_rank(data: Any, rank: int, *, key: jax.Array | None = None) -> Kernel:
 
 
 class LowRank(Kernel):
+    """The kernel that `low_rank` returns. F is computed in each call, from the valid rows."""
+
     base: Kernel
     rank: int = static()
     key: jax.Array

@@ -35,9 +35,12 @@ def with_quality(data: Any, quality: Any) -> Kernel:
 
 
 class WithQuality(Kernel):
+    """The kernel that `with_quality` returns."""
+
     base: Kernel
     quality: jax.Array = per_row()
-    _logs: jax.Array | None = per_row()  # of qualities that are beyond the type of `quality`
+    # log q, if some q was given in a wider type and is too large or small for `quality`; else None.
+    _logs: jax.Array | None = per_row()
 
     def __init__(self, base: Kernel, quality: Any) -> None:
         given = _QUALITY.convert(quality, "quality", base.size)
@@ -63,7 +66,10 @@ class WithQuality(Kernel):
 
 @dataclass(frozen=True)
 class LogQuality(PerRow):
-    """The logarithms from `without_quality`, in which −∞ is a quality of zero."""
+    """The declaration of a keyword that holds log q for each row, as from `without_quality`.
+
+    −∞ is allowed, and is a quality of zero. +∞ marks a quality that was negative or not finite.
+    """
 
     def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
         xp, value = namespace(value, rows.valid), value.astype(rows.dtype)
@@ -88,7 +94,10 @@ def without_quality(kernel: Kernel) -> tuple[Kernel, Any]:
 
 
 def _logarithms(quality: Any) -> Any:
-    """A faulty quality gives +∞. NaN would set off `jax.debug_nans` for a row of padding."""
+    """log q, with +∞ for a quality that is negative or NaN.
+
+    NaN in its place would set off `jax.debug_nans`, even in a row of padding.
+    """
     xp = namespace(quality)
     with np.errstate(divide="ignore"):
         return xp.log(xp.where(quality >= 0, quality, np.inf))

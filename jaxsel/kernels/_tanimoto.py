@@ -13,7 +13,7 @@ from .._core.status import Status, require
 
 
 def tanimoto(bits: Any) -> Kernel:
-    """|a ∩ b| / |a ∪ b|, the usual similarity of chemical fingerprints.
+    """|a ∩ b| / |a ∪ b| for two rows' sets of bits: the usual similarity of chemical fingerprints.
 
     With it, `k_center` gives the MaxMin picks. A fingerprint with no bit set is picked last.
 
@@ -50,8 +50,10 @@ class Tanimoto(Kernel):
 
 @record
 class _Overlaps(Operator):
-    shared: Operator  # the bits that two rows have in common
-    counts: jax.Array
+    """The Tanimoto matrix, |a ∩ b| / (|a| + |b| − |a ∩ b|), computed as it is read."""
+
+    shared: Operator  # |a ∩ b|, which is the inner product of two rows
+    counts: jax.Array  # |a|, the number of bits set in each row, shape (n,)
 
     @property
     def size(self) -> int:
