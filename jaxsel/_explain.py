@@ -1,4 +1,14 @@
-"""Which pick stands for each row, and what each pick adds."""
+"""Which pick stands for each row, and what each pick adds.
+
+Go through the picks in order, and keep each row's squared distance from its nearest pick so far.
+After each pick, the sum of the distances gives one entry of the curve. A pick's *slot* is its
+position in that order. The picks are taken a *tile* at a time: several slots, whose distances to
+the rows come from one matrix product.
+
+A kernel is handled with all its rows at once. Dense features are read a block of rows at a time,
+with distances from ‖x‖² + ‖y‖² − 2 x · y. That cancels for a row that is very near its pick, so a
+block that has such a row is done again, with exact distances.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -31,11 +41,17 @@ from ._neighbors import (
 )
 from .kernels import Linear
 
-_ROWS_AT_ONCE = 1024  # of a table
-_TILE_ENTRIES, _FEWEST_PICKS = 2**17, 16  # whose distances come from one product
-_STAGE_ENTRIES = 2**28  # distances between two chances to stop
-_FEW = 16  # once there are many picks, a tile brings fewer than one row in so many nearer
-_RESOLVED = 2.0**-12  # of ‖x‖², above which a squared distance by products has three digits
+# The rows in a block of dense features.
+_ROWS_AT_ONCE = 1024
+# A tile has about this many distances, and at least this many picks.
+_TILE_ENTRIES, _FEWEST_PICKS = 2**17, 16
+# The distances in one compiled call. Between calls, Ctrl-C can stop the work.
+_STAGE_ENTRIES = 2**28
+# Once there are many picks, a tile seldom brings more than 1 row in 16 nearer. If it brings no
+# more, only those rows are followed through its picks one by one.
+_FEW = 16
+# A squared distance from products has three correct digits if it is above this share of ‖x‖².
+_RESOLVED = 2.0**-12
 
 
 @record
@@ -78,6 +94,7 @@ def explain(data: Any, picks: Any, *, valid: Any = None) -> Explanation:
 
 
 def as_picks(picks: Any, size: int) -> jax.Array:
+    """The argument `picks` as an array of indices into `size` rows, checked not to be empty."""
     if isinstance(picks, Selection):
         if picks._size != size:
             raise SelectionError(
@@ -93,13 +110,13 @@ def as_picks(picks: Any, size: int) -> jax.Array:
 class _Assignment(NamedTuple):
     squares: jax.Array  # each row's squared distance from its nearest pick so far
     owners: jax.Array  # that pick's slot
-    totals: jax.Array  # the sum of the distances after each slot
-    done: jax.Array  # slots
+    totals: jax.Array  # the sum of the rows' distances after each slot, shape (k,)
+    done: jax.Array  # how many slots have been gone through
 
 
 @record
 class _ByKernel:
-    """Squared distances from some slots' picks to every row."""
+    """A function from m slots to their picks' squared distances to all rows, shape (m, n)."""
 
     kernel: Operator
     picks: jax.Array
@@ -110,7 +127,11 @@ class _ByKernel:
 
 @record
 class _ByFeatures:
-    """Likewise to a block of rows."""
+    """A function from some slots to their picks' squared distances to a block of rows.
+
+    The result has shape (slots, rows in the block). `picked` holds the features of all the picks.
+    Unless `exact`, the distances come from products, and those that are only rounding become 0.
+    """
 
     block: jax.Array
     picked: jax.Array
@@ -126,6 +147,10 @@ class _ByFeatures:
 
 
 def _assign(measure: Any, valid: jax.Array, filled: jax.Array, dtype: Any) -> _Assignment:
+    """Go through all the picks. `measure(slots)` gives their squared distances to the rows.
+
+    `valid` masks the rows that count, and `filled` the slots that hold a pick.
+    """
     start = _start(valid, len(filled), dtype)
     return repeat(_add_picks, lambda x: len(filled) - x.done, start, measure, filled, title=None)
 
@@ -138,6 +163,7 @@ def _start(valid: jax.Array, slots: int, dtype: Any) -> _Assignment:
 
 @stage(work="heavy")
 def _add_picks(state: _Assignment, measure: Any, filled: jax.Array) -> _Assignment:
+    """The assignment after the next slots, as many as make about `_STAGE_ENTRIES` distances."""
     size, slots = len(state.squares), len(filled)
     width = min(max(_TILE_ENTRIES // size, _FEWEST_PICKS), slots)
     stop = jnp.minimum(state.done + max(_STAGE_ENTRIES // size, width), slots)
@@ -148,7 +174,11 @@ def _add_picks(state: _Assignment, measure: Any, filled: jax.Array) -> _Assignme
         nearer = squares < state.squares
 
         def follow(rows: Any) -> _Assignment:
-            """Some rows through the tile's picks in turn. They include all that come nearer."""
+            """The state after this tile, from following `rows` through its picks one by one.
+
+            `rows` must include every row that the tile brings nearer. The others add the same
+            distance to each of its totals.
+            """
             so_far = _running_minimum(state.squares[rows], offered[:, rows])
             first = jnp.where(so_far > squares[rows], 1.0, 0.0).sum(axis=0).astype(jnp.int32)
             owners = jnp.where(nearer[rows], tile.rows[first], state.owners[rows])
@@ -169,7 +199,7 @@ def _add_picks(state: _Assignment, measure: Any, filled: jax.Array) -> _Assignme
 
 
 def _running_minimum(start: jax.Array, rows: jax.Array) -> jax.Array:
-    """On CPU, `cummin` takes several times as long."""
+    """The minimum of `start` and of the `rows` up to each one. On CPU, `cummin` is far slower."""
     return jax.lax.scan(lambda x, y: (jnp.minimum(x, y),) * 2, start, rows)[1]
 
 
@@ -179,7 +209,10 @@ def _of_kernel(kernel: Operator, pool: Pool, *, picks: jax.Array) -> tuple[Expla
 
 
 def _of_table(table: Table, pool: Pool, *, picks: jax.Array) -> tuple[Explanation, Diagnosis]:
-    """A block of rows at a time, by products; and again exactly if those lose a row's digits."""
+    """`explain` for dense features, a block of rows at a time.
+
+    The rows are first moved to an origin among them, and divided by a typical length, `frame.unit`.
+    """
     (table, frame), size = frame_of(table, pool.valid), len(pool.valid)
     picked, filled = _placed(table.take(picks), frame, picks, pool.valid)
     length = min(_ROWS_AT_ONCE, size)
@@ -202,6 +235,7 @@ def _of_table(table: Table, pool: Pool, *, picks: jax.Array) -> tuple[Explanatio
 
 @stage()
 def _placed(block: jax.Array, frame: Frame, rows: jax.Array, valid: jax.Array) -> Any:
+    """The features of some `rows` in the frame, with 0 for padding; and which rows are valid."""
     valid = valid.at[rows].get(mode="fill", fill_value=False)
     return valid[:, None] * frame.place(block), valid
 
@@ -210,6 +244,11 @@ def _placed(block: jax.Array, frame: Frame, rows: jax.Array, valid: jax.Array) -
 def _with_differences(
     found: _Assignment, block: jax.Array, picked: jax.Array, valid: jax.Array
 ) -> tuple[_Assignment, jax.Array]:
+    """The assignment with each row's squared distance recomputed as ‖x − its pick‖², and a flag.
+
+    The flag says whether any of those is too small for products to have resolved it, so that the
+    nearest pick may be wrong.
+    """
     squares = valid * jnp.sum((block - picked[found.owners]) ** 2, axis=1)
     blurred = (squares > 0) & (squares < _RESOLVED * jnp.sum(block**2, axis=1))
     return found._replace(squares=squares), blurred.any()
@@ -217,6 +256,7 @@ def _with_differences(
 
 @stage()
 def _add_block(whole: _Assignment, block: tuple[jax.Array, _Assignment]) -> _Assignment:
+    """`whole` with one block's rows filled in, and its totals added."""
     rows, part = block
     squares, owners = (
         x.at[rows].set(new, mode="drop") for x, new in zip(whole[:2], part[:2], strict=True)
@@ -228,6 +268,7 @@ def _add_block(whole: _Assignment, block: tuple[jax.Array, _Assignment]) -> _Ass
 def _conclude(
     found: _Assignment, pool: Pool, picks: jax.Array, unit: jax.Array
 ) -> tuple[Explanation, Diagnosis]:
+    """The `Explanation`, with distances multiplied back by `unit`; and the checks on the picks."""
     size, slots = len(pool.valid), len(picks)
     # A pick stands for itself, even if an earlier one is its copy.
     own = jnp.full(size, slots).at[picks].min(jnp.arange(slots), mode="drop")
