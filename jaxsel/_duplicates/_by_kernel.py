@@ -1,4 +1,14 @@
-"""De-duplication under any kernel, from its columns."""
+"""Exact de-duplication under any kernel, which is read a block of columns at a time.
+
+A row is dropped if its similarity to an earlier kept row reaches the threshold. Until every row is
+settled, as kept or dropped:
+
+1. Take the next unsettled rows in order as a block, and read their columns of the kernel.
+2. Go through the block in order, and keep each row that resembles no row kept before it.
+3. Drop every unsettled row, in the block or not, that resembles a row just kept.
+
+So a row that is dropped before its block comes never has its column read.
+"""
 
 from typing import NamedTuple
 
@@ -12,18 +22,19 @@ from .._neighbors import columns_at_once, repeat
 from ._match import NONE, Listing
 
 _WIDEST_BLOCK = 256
-_ROUNDING = 1e-4  # of a row's similarity to itself, and so to an equal row
-_ROUNDINGS = 4  # of any other similarity, in units of ε
+# How far below the threshold, as a share of it, a similarity may fall by rounding and still count:
+_ROUNDING = 1e-4  # for two rows that the kernel cannot tell apart
+_ROUNDINGS = 4  # for any other pair, in units of ε
 
 
 class _Progress(NamedTuple):
-    original: jax.Array  # NONE until a row is settled
-    similarity: jax.Array
-    waiting: jax.Array  # how many are not
+    original: jax.Array  # (n,): the kept row that stands for each row; NONE until it is settled
+    similarity: jax.Array  # (n,): each row's similarity to that
+    waiting: jax.Array  # how many rows are not yet settled
 
 
 def with_entries(kernel: Operator) -> Operator:
-    """A graph as its stored entries, whose rows can be read as well as its columns."""
+    """A graph as its stored entries, whose rows can be read too; any other kernel as it is."""
     return kernel.entries() if isinstance(kernel, SparseSimilarities) else kernel
 
 
@@ -51,7 +62,11 @@ def similar_to(
 def sweep_kernel(
     kernel: Operator, listing: Listing, fixed: jax.Array, threshold: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Each row's original, and its similarity to that."""
+    """The kept row that stands for each row, and their similarity, both of shape (n,).
+
+    Rows are taken in the listing's order, and those of the mask `fixed` are always kept. A kept row
+    stands for itself, and a row that is not listed gets n.
+    """
     turns, start = _start(listing, threshold)
     arguments = with_entries(kernel), threshold, turns, fixed, listing.groups
     return repeat(_settle, lambda x: x.waiting, start, *arguments, title="Rows settled")[:2]
@@ -59,6 +74,7 @@ def sweep_kernel(
 
 @stage()
 def _start(listing: Listing, threshold: jax.Array) -> tuple[jax.Array, _Progress]:
+    """Each row's position in the listing, and a state in which every listed row is unsettled."""
     size = len(listing.rows)
     turns = jnp.zeros(size, jnp.int32).at[listing.rows].set(jnp.arange(size, dtype=jnp.int32))
     original = jnp.where(turns < listing.length, NONE, size).astype(jnp.int32)
@@ -74,7 +90,7 @@ def _settle(
     fixed: jax.Array,
     groups: jax.Array | None,
 ) -> _Progress:
-    """Settle the next few rows among themselves, and drop all that resemble those kept."""
+    """Steps 1 to 3 for one block. `turns` has each row's position in the order."""
     size, waiting, width = len(turns), state.original == NONE, block_width(len(turns))
     block = largest(jnp.where(waiting, -turns, -size), width)
     similar, columns = similar_to(kernel, block, threshold, groups)

@@ -1,11 +1,14 @@
 """Linking every pair of rows that reaches a threshold, into a forest of connected components.
 
-Each pair is met once, in a tile, and no list of pairs is kept, so memory is linear in n:
+The forest is an array of each row's parent, and a tree's root is its first row (`_forest.py`). By
+cosine, the pairs are met a tile at a time: `TILE` queries against `CHUNK` references. No list of
+pairs is kept, so memory is linear in n. For each tile:
 
-1. Multiply the heads of the tile's rows, which bounds their cosines from above (see `_rows.py`).
+1. Multiply the rows' heads: short vectors whose products bound the cosines from above (`_rows.py`).
 2. Pass over the pairs whose bound is too low, or whose rows are in one tree already.
-3. While many pairs remain, as in a crowd of copies, try only each row's likeliest partner. Each
-   such round of Borůvka's at least halves the crowd's trees, and step 2 then spares its pairs.
+3. While many pairs remain, as in a crowd of copies, try only each row's likeliest partner: the row
+   of another tree with the highest bound. This is a round of Borůvka's algorithm for spanning
+   trees. It at least halves the crowd's trees, and step 2 then passes over their pairs.
 4. Compare the remaining pairs in full, and link those that reach the threshold.
 
 Blocks of tiles run side by side, each on its own copy of the forest, and the copies are merged.
@@ -27,11 +30,15 @@ from ._match import CHUNK, TILE, Listing, flag_pairs, for_flagged_pairs, parts_o
 from ._rows import Part, UnitRows
 
 _TILES_IN_A_BLOCK = 8
-_MANY_PAIRS = 4096  # in a tile, from which a round of likeliest partners is the cheaper
+_MANY_PAIRS = 4096  # with more open pairs in a tile, step 3 is cheaper than comparing them all
 
 
 def cosine_components(rows: UnitRows, listing: Listing, limit: jax.Array) -> jax.Array:
-    """Each row's root, where listed rows of one group are linked if 1 − cosine ≤ `limit`."""
+    """Each row's root, where listed rows of one group are linked if 1 − cosine ≤ `limit`.
+
+    The listing is loaded in parts, and each part meets itself and the earlier ones that can share a
+    group with it. The result has shape (n + 1,), whose last entry stands for no row.
+    """
     forest = _alone(listing)
     for queries, start in parts_of(rows, listing):
         length = len(queries.rows)
@@ -46,7 +53,7 @@ def cosine_components(rows: UnitRows, listing: Listing, limit: jax.Array) -> jax
 
 @stage(work="light")
 def _alone(listing: Listing) -> jax.Array:
-    """A tree for each row, and one more for the spare places of a part."""
+    """The forest with no links: n roots, and one more for the row number n that pads a part."""
     return jnp.arange(len(listing.rows) + 1, dtype=jnp.int32)
 
 
@@ -61,6 +68,7 @@ def _of_earlier_groups(listing: Listing, part: Part) -> jax.Array:
 
 @stage()
 def _merged(forest: jax.Array, other: jax.Array) -> jax.Array:
+    """The forest with the links of both, in which each row's parent is its root."""
     return flattened(link(forest, jnp.arange(len(forest), dtype=jnp.int32), other))
 
 
@@ -68,7 +76,7 @@ class _Open(NamedTuple):
     """The pairs of a tile that may yet join two trees."""
 
     forest: jax.Array
-    flags: jax.Array  # from `flag_pairs`
+    flags: jax.Array  # a bit for each such pair, from `flag_pairs`
     total: jax.Array  # how many they are
     shrinking: jax.Array  # whether they are fewer than before the last round
 
@@ -86,6 +94,10 @@ def _link_block(
     """Link every `blocks`-th tile of queries to the references that are listed before its end.
 
     The first query is listed `lead` places after the first reference.
+
+    This block starts at tile `number`. Later tiles have more references, so taking every
+    `blocks`-th shares the work evenly. `mine` are positions in a tile of queries, and `theirs` are
+    positions in the part of references.
     """
     places = jnp.arange(len(references.rows), dtype=jnp.int32)
     nonzero = references.heads.any(axis=1)
@@ -115,6 +127,7 @@ def _link_block(
             rows = jnp.concatenate([references.rows[tile.rows], queries.rows[own]])
 
             def bounds(roots: jax.Array) -> jax.Array:
+                """The tile's bounds, with −inf for the pairs that share a tree or may not link."""
                 apart = roots[:-TILE, None] != roots[-TILE:]
                 apart &= allowed(tile.rows[:, None], jnp.arange(TILE))
                 return jnp.where(apart, tile.values, -jnp.inf)
@@ -145,7 +158,7 @@ def _link_block(
 
 
 def _likeliest_pairs(scores: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Where the highest entry of each row and of each column lies, as rows and columns."""
+    """The (rows, columns) of the highest entry in each row of `scores`, and then in each column."""
     rows, columns = (jnp.arange(length, dtype=jnp.int32) for length in scores.shape)
     best_rows, best_columns = (peak_along(scores, axis)[0] for axis in (0, 1))
     return jnp.concatenate([rows, best_rows]), jnp.concatenate([best_columns, columns])
@@ -159,7 +172,11 @@ class _Columns(NamedTuple):
 def kernel_components(
     kernel: Operator, valid: jax.Array, groups: jax.Array | None, threshold: jax.Array
 ) -> jax.Array:
-    """Each row's root under any kernel, by Borůvka's rounds on a block of columns at a time."""
+    """Each row's root, shape (n,), where rows are linked if the kernel reaches the `threshold`.
+
+    The kernel is read a block of columns at a time. While the block has a similar pair in different
+    trees, each row and each column is linked to one such partner.
+    """
     start = _Columns(*jax.device_put((np.arange(len(valid), dtype=np.int32), np.int32(len(valid)))))
     arguments = with_entries(kernel), valid, groups, threshold
     return repeat(_link_columns, lambda x: x.left, start, *arguments, title="Linking").forest
@@ -173,6 +190,7 @@ def _link_columns(
     groups: jax.Array | None,
     threshold: jax.Array,
 ) -> _Columns:
+    """Link all the similar pairs in the last block of columns that has not been read."""
     width = block_width(len(valid))
     block = jnp.maximum(state.left - 1 - jnp.arange(width, dtype=jnp.int32), 0)
     similar = similar_to(kernel, block, threshold, groups)[0] & valid[:, None] & valid[block]

@@ -1,4 +1,8 @@
-"""Finding near-copies."""
+"""`deduplicate`: its result, its keywords and its choice of search.
+
+A cosine is searched exactly in `_sweep.py`, or in `_quick.py` for a large call with a `recall`
+below 1. Any other kernel is searched in `_by_kernel.py`.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -36,7 +40,7 @@ from ._quick import quick_sweep
 from ._rows import UnitRows, bind_rows, narrowed
 from ._sweep import sweep
 
-QUICK_PAIRS = 2**27  # fewer are compared exactly before cells could be made
+QUICK_PAIRS = 2**27  # with no more pairs, the exact search beats setting up the approximate one
 
 
 @record
@@ -127,7 +131,10 @@ def find_copies(
     recall: float = 1.0,
     **keywords: Any,
 ) -> Duplicates:
-    """`deduplicate`, for data that is read already, and whose units have been looked at."""
+    """`deduplicate`, for data that is a kernel or a `Table` already.
+
+    It gives no warning about a column that outweighs the others: that is left to the caller.
+    """
     by_cosine = is_by_cosine(source)
     importance = None if importance is None else as_ranks(importance, "importance")
     keywords |= {"similarity": similarity, "importance": importance, "recall": recall}
@@ -142,13 +149,17 @@ def require_threshold(similarity: Any) -> None:
 
 
 def is_by_cosine(source: Kernel | Table) -> bool:
-    """Whether rows can be compared as unit vectors. Centring would make sparse ones dense."""
+    """Whether the rows can be searched as unit vectors: a `Table`, or a cosine kernel.
+
+    A centred cosine of sparse features is left out, since centring would make them dense.
+    """
     return isinstance(source, Table) or (
         isinstance(source, Cosine) and not (source._center and is_bcoo(source.features))
     )
 
 
 def as_recall(recall: Any) -> float:
+    """`recall` as a Python float, checked to lie in (0, 1]."""
     if is_traced(recall):
         raise SelectionError("recall is traced, but must be a Python number.")
     kind = Real(1.0, above=0, at_most=1)
@@ -158,6 +169,7 @@ def as_recall(recall: Any) -> float:
 
 @stage()
 def _emptied(found: Duplicates) -> Duplicates:
+    """The result with no row kept if a check failed, since a traced call cannot raise."""
     usable = found._diagnosis.usable
     original = jnp.where(usable, found.original, len(found.keep))
     return replace(found, original=original, keep=found.keep & usable)
@@ -165,7 +177,10 @@ def _emptied(found: Duplicates) -> Duplicates:
 
 @dataclass(frozen=True)
 class Groups(Keyword):
-    """A label of any type for each row, which reaches the method as a code."""
+    """The keyword `groups`: a label of any type for each row, passed on as an integer code.
+
+    Equal labels get equal codes. A missing label gets −1, which is refused in a valid row.
+    """
 
     row_axis = 0
 
@@ -186,7 +201,11 @@ class Groups(Keyword):
 
 @stage()
 def in_turn(pool: Pool, importance: Any, groups: Any) -> tuple[Listing, jax.Array]:
-    """The valid rows by group and then by turn; and how many pairs share a group."""
+    """The order in which rows are taken, and about how many pairs share a group: Σ size² / 2.
+
+    The valid rows are sorted by group. Within one, labelled rows come first, and then the others by
+    falling importance. Ties keep the order of the data.
+    """
     size = len(pool.valid)
     later = None if importance is None else jnp.where(pool.labeled, 0, -importance)
     keys = [key for key in (~pool.valid, groups, ~pool.labeled, later) if key is not None]
@@ -212,6 +231,7 @@ def _by_cosine(
 
 @stage()
 def _from_matches(found: Match, valid: jax.Array, threshold: jax.Array) -> Duplicates:
+    """The public result, from each row's match with an earlier kept row."""
     keep, rows = valid & (found.rows == NONE), jnp.arange(len(valid), dtype=jnp.int32)
     original = jnp.where(keep, rows, jnp.minimum(found.rows, len(valid)))
     cosines = jnp.maximum(1 - found.gaps, threshold)  # which rounding may have left just short

@@ -1,4 +1,4 @@
-"""Groups of rows that a split must keep together."""
+"""`duplicate_groups`: the families of near-copies, which a split must keep together."""
 
 from dataclasses import field
 from typing import Any
@@ -55,12 +55,15 @@ def duplicate_groups(
 
 @record
 class _Families:
+    """For each row, the first row of its connected component, or n for padding; and the checks."""
+
     firsts: jax.Array = row_per_row()
     _diagnosis: Diagnosis = field(default_factory=healthy)
 
 
 @stage()
 def _unless_faulty(found: _Families) -> jax.Array:
+    """The families, or n for every row if a check failed: a traced call cannot raise."""
     return jnp.where(found._diagnosis.usable, found.firsts, len(found.firsts))
 
 

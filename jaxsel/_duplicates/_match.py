@@ -1,4 +1,21 @@
-"""For each query, the first or the most similar reference within a limit on 1 − cosine."""
+"""The exact search: for each query, the first or the most similar reference within a limit.
+
+Rows have unit length. A pair's *gap* is 1 − cosine, and it matches if that is at most the query's
+*limit*. A row's *head* is a short vector, and the product of two heads is at least the rows' cosine
+(`_rows.py` shows why). Rows are loaded in batches, each a `Part`, and a *place* is a position in
+one.
+
+For each tile of `TILE` queries, and each chunk of `CHUNK` references in their order:
+
+1. Multiply the heads, which gives an upper bound on each pair's cosine.
+2. Flag the pairs whose bound is at least 1 − reach, less rounding. A query's *reach* is the largest
+   gap that still interests it: its limit, or the gap of its best match so far.
+3. Compute the flagged pairs' true gaps, `_PAIRS_AT_ONCE` at a time, and keep each query's first or
+   best match.
+
+The number of flagged pairs varies, and compiled code has fixed shapes. So the flags are packed into
+bits, and a loop of as many steps as are needed looks the pairs up by their rank.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,23 +33,35 @@ from ._rows import Part, UnitRows, part_length
 
 T = TypeVar("T")
 
+# The row number that means no match. It is above every real one, so a minimum ignores it.
 NONE = np.iinfo(np.int32).max
-TILE = 256  # queries
-CHUNK = 1024  # references
+TILE = 256  # queries that are searched together
+CHUNK = 1024  # references that a tile of queries meets at once
 _PAIRS_AT_ONCE = 64
 _WORD = 16  # flags that are packed into one float
 _PRODUCTS_A_MINUTE = 4e12  # multiplications, on a few CPU cores
-_PATIENCE = 5  # minutes
-_ROUNDINGS = 8  # in units of ε, that a gap's root may be off by
+_PATIENCE = 5  # minutes, beyond which an exact search warns that it will be slow
+_ROUNDINGS = 8  # how far rounding may move the square root of a gap, in units of ε
 
 
 class Match(NamedTuple):
+    """For each query, the reference that it matched."""
+
     rows: jax.Array  # NONE where there is none
     gaps: jax.Array  # 1 − cosine; infinite where there is none
 
 
 class Listing(NamedTuple):
-    """The first `length` of some rows, and any groups and turns that all rows have."""
+    """An ordered list of rows to search: `rows[:length]`.
+
+    Attributes:
+        rows: Row numbers. Those after the first `length` only fill the array.
+        length: How many are listed. It may be traced.
+        groups: Each row's group, indexed by row number; only rows of one group are compared. The
+            list must be sorted by group.
+        turns: Each row's rank, indexed by row number; a query is compared only with references of a
+            lower rank.
+    """
 
     rows: jax.Array
     length: Any
@@ -58,7 +87,7 @@ def no_match(size: int, dtype: Any) -> Match:
 
 
 def announce(pairs: Any, rows: UnitRows, cure: str = "recall=0.99 asks for a quicker one.") -> None:
-    """Say so if an exact search is going to take long."""
+    """Warn if an exact search of so many `pairs` will take long on a CPU. `cure` is the advice."""
     minutes = known(pairs, 0) * rows.width / _PRODUCTS_A_MINUTE
     if minutes > _PATIENCE and jax.default_backend() == "cpu":
         message = (
@@ -69,7 +98,7 @@ def announce(pairs: Any, rows: UnitRows, cure: str = "recall=0.99 asks for a qui
 
 
 def parts_of(rows: UnitRows, listing: Listing, first: int = 0) -> Any:
-    """Each loaded part of a listing, from position `first` on, and where it starts."""
+    """Load a listing from position `first` on. Yields each `Part` and the position it starts at."""
     length = part_length(rows, listing.length, len(listing.rows))
     for start in range(first, known(listing.length, 1), length):
         numbers, groups, turns = _stretch(listing, start, rows.size, length)
@@ -78,6 +107,10 @@ def parts_of(rows: UnitRows, listing: Listing, first: int = 0) -> Any:
 
 @stage("length")
 def _stretch(listing: Listing, start: int, size: int, length: int) -> Any:
+    """The row numbers, groups and turns at `length` positions of a listing, from `start` on.
+
+    Past the listing's end, the row number is `size` and the group is `NONE`.
+    """
     places = start + jnp.arange(length)
     rows = jnp.where(places < listing.length, listing.rows[places], size).astype(jnp.int32)
     groups = None if listing.groups is None else jnp.where(rows < size, listing.groups[rows], NONE)
@@ -87,7 +120,10 @@ def _stretch(listing: Listing, start: int, size: int, length: int) -> Any:
 def match_listing(
     queries: Part, limits: jax.Array, rows: UnitRows, listing: Listing, first: bool, skip: int = 0
 ) -> Match:
-    """`match`, against the rows of a listing after the first `skip`."""
+    """`match` for all of a part's queries, against a listing from position `skip` on.
+
+    The references are loaded one part at a time. `limits` has an entry for each query.
+    """
     best = no_match(len(limits), limits.dtype)
     for part, _ in parts_of(rows, listing, skip):
         places, count, remaining = _still_open(part, best, limits, first)
@@ -98,6 +134,11 @@ def match_listing(
 
 @stage("first")
 def _still_open(part: Part, best: Match, limits: jax.Array, first: bool) -> Any:
+    """The arguments of `match` for the next part of references, given the `best` matches so far.
+
+    Returns the part's places, how many there are up to its last nonzero row, and each query's new
+    limit: no more than its best gap, and −1 if it wants the `first` match and has one.
+    """
     count = jnp.where(part.heads.any(axis=1), jnp.arange(len(part.rows)) + 1, 0).max()
     limits = jnp.where(first & (best.rows < NONE), -1, jnp.minimum(limits, best.gaps))
     return jnp.arange(len(part.rows), dtype=jnp.int32), count, limits
@@ -117,9 +158,19 @@ def match(
     tiles: int,
     first: bool,
 ) -> Match:
-    """For some tiles of queries from `start` on, the `first` or else the most similar reference.
+    """For each query, the first or the most similar reference whose gap is within its limit.
 
-    `listed` has the references' places, and their count. A negative limit finds none.
+    Args:
+        queries: The part that holds the queries.
+        limits: The largest gap for each place of that part. A negative one finds no match.
+        references: The part that holds the references.
+        listed: The places of the references to search, in rising order, and how many they are.
+        start: The place of the first query.
+        tiles: How many tiles of queries are searched.
+        first: Whether the earliest match is wanted, rather than the most similar.
+
+    Returns:
+        A `Match` of length `tiles * TILE`, whose rows are row numbers of the references' data.
     """
     step, blank = partial(_match_tile, first=first), no_match(tiles * TILE, limits.dtype)
     arguments = start, queries, limits, references, *listed
@@ -137,6 +188,10 @@ def _match_tile(
     count: jax.Array,
     first: bool,
 ) -> tuple[jax.Array, Match]:
+    """Steps 1 to 3 for the queries of tile `number`. Returns their offsets and their matches.
+
+    `mine` are positions in the tile, and `theirs` are places among the references.
+    """
     offsets = number * TILE + jnp.arange(TILE, dtype=jnp.int32)
     own = start + offsets
     heads, limits = queries.heads[own].T, limits[own]
@@ -146,6 +201,7 @@ def _match_tile(
         stretch = stretch_of_groups(queries.groups[own], references.groups, listed, stretch[1])
 
     def gaps(theirs: jax.Array, mine: jax.Array) -> jax.Array:
+        """The pairs' true gaps; infinite for a zero reference, or one barred by groups or turns."""
         allowed = references.heads[theirs].any(axis=1)
         if references.groups is not None and queries.groups is not None:
             allowed &= references.groups[theirs] == queries.groups[own[mine]]
@@ -154,7 +210,10 @@ def _match_tile(
         return jnp.where(allowed, queries.gaps(own[mine], references, theirs), jnp.inf)
 
     def add_pairs(best: Match, theirs: jax.Array, mine: jax.Array) -> Match:
-        """Of equals the earliest reference wins, and pairs come in that order for each query."""
+        """Update the matches with a batch of flagged pairs.
+
+        Ties go to the earliest reference, as each query's pairs come in the references' order.
+        """
         found = gaps(theirs, mine)
         found = jnp.where(found <= limits[mine], found, jnp.inf)
         if first:
@@ -167,9 +226,12 @@ def _match_tile(
         return Match(rows.at[mine].min(winners, mode="drop"), least)
 
     def add_tile(best: Match, tile: Tile) -> Match:
+        """Steps 2 and 3 for one chunk, whose products of heads are `tile.values`."""
+        # No later reference can beat a first match, or a match at a cosine of 1.
         settled = best.rows < NONE if first else best.gaps <= limit_for(jnp.ones((), heads.dtype))
         reach = jnp.minimum(limits, best.gaps)
-        if not (first or references.narrow):  # the likeliest pair spares most of the others
+        # The true gap of the pair with the highest bound cuts the reach, and so flags fewer pairs.
+        if not (first or references.narrow):
             likeliest = tile.rows[peak_along(tile.values, axis=0)[0]]
             reach = jnp.minimum(reach, gaps(likeliest, jnp.arange(TILE)))
         least = jnp.where(settled | (limits < 0), jnp.inf, 1 - reach - references.rounding)
@@ -187,7 +249,11 @@ def _match_tile(
 def stretch_of_groups(
     wanted: jax.Array, groups: jax.Array, listed: jax.Array, count: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Where the listed references lie whose groups are within the range of those `wanted`."""
+    """The start and stop in `listed[:count]` of the references that could share a query's group.
+
+    `wanted` has the queries' groups, and `groups[listed]` rises, so two binary searches find the
+    references whose groups lie between the least and the greatest wanted.
+    """
     ends = jnp.stack([wanted.min() - 1, jnp.where(wanted < NONE, wanted, -1).max()])
 
     def halve(level: jax.Array, places: jax.Array) -> jax.Array:
@@ -201,12 +267,15 @@ def stretch_of_groups(
 def for_passing_pairs(
     tile: Tile, least: jax.Array, add: Callable[[T, jax.Array, jax.Array], T], state: T
 ) -> T:
-    """Call `add(state, references, queries)` on batches of the pairs that reach `least`."""
+    """Fold `add(state, references, queries)` over the pairs with `tile.values` ≥ `least`.
+
+    `least` has an entry for each query. The batches are those of `for_flagged_pairs`.
+    """
     return for_flagged_pairs(flag_pairs(tile, least), tile.rows, add, state)
 
 
 def flag_pairs(tile: Tile, least: jax.Array) -> jax.Array:
-    """A bit for each pair that reaches `least`, in words of shape (references / 16, queries).
+    """A bit for each pair whose value is at least `least`, in words of shape (chunk / 16, queries).
 
     The words are floats, which a CPU sums soonest. They stay whole and below 2¹⁶, so any device
     adds them exactly. The bits come from a shift, since a GPU's `pow` need not be exact.
@@ -219,9 +288,12 @@ def flag_pairs(tile: Tile, least: jax.Array) -> jax.Array:
 def for_flagged_pairs(
     words: jax.Array, references: jax.Array, add: Callable[[T, jax.Array, jax.Array], T], state: T
 ) -> T:
-    """Call `add(state, references, queries)` on batches of the pairs that `flag_pairs` marked.
+    """Fold `add(state, references, queries)` over batches of the pairs that `flag_pairs` marked.
 
-    A spare pair's query is past the end.
+    The pairs are ranked by query and then by reference, and a batch holds `_PAIRS_AT_ONCE` ranks.
+    Running counts of the set bits lead from a rank to its query, then its word, then its bit. `add`
+    gets entries of `references`, and the queries' positions in the tile. In the unused end of the
+    last batch that position is out of range, so that a write to it is dropped.
     """
     bits = jnp.arange(_WORD, dtype=jnp.int32)
     counts = jax.lax.population_count(words.astype(jnp.int32)).astype(jnp.float32)

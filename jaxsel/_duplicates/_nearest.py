@@ -1,4 +1,8 @@
-"""The most similar row of another set."""
+"""`nearest`: for each query, the most similar row of another set, by cosine.
+
+This file reads the input and chooses the search: the exact one in `_match.py`, or for a large call
+with a `recall` below 1, the one in `_quick.py`.
+"""
 
 from dataclasses import field
 from typing import Any, Self
@@ -31,7 +35,7 @@ from ._quick import quick_match
 from ._rows import UnitRows, bind_rows, narrowed
 
 _AT_LEAST = Real(at_least=-1, at_most=1)
-_ANY_COSINE = -2.0  # below every one, whatever the rounding
+_ANY_COSINE = -2.0  # a threshold that every cosine reaches, whatever the rounding
 
 
 @record
@@ -98,13 +102,14 @@ def nearest(queries: Any, references: Any, *, at_least: Any = None, recall: floa
 def find_nearest(
     queries: Table | Features, references: Table | Features, at_least: Any, recall: float
 ) -> Matches:
-    """`nearest`, for rows of one width that are read already."""
+    """`nearest`, for two tables or two sparse matrices that are known to have the same columns."""
     at_least = _AT_LEAST.read(at_least, "at_least")
     _AT_LEAST.check(at_least, "at_least", jnp.float32)
     return run_staged(_nearest, queries, references, at_least, recall=as_recall(recall))
 
 
 def _as_rows(data: Any, name: str, sparse: bool) -> Any:
+    """Dense data as a `Table`; or as a sparse matrix, if either of the two sets is `sparse`."""
     if isinstance(data, Kernel):
         raise SelectionError(f"{name} must be features, with one row per item, not a kernel.")
     if is_sparse(data):
@@ -120,6 +125,7 @@ def _as_rows(data: Any, name: str, sparse: bool) -> Any:
 
 
 def _nearest(first: Any, second: Any, at_least: Any, *, recall: float) -> Matches:
+    """Search the references, `second`, for each of the queries, `first`."""
     (queries, own), (references, theirs) = _bound(first, "queries"), _bound(second, "references")
     limit, in_range = _limit(at_least, jnp.result_type(queries.dtype, references.dtype))
     checks = own | theirs | in_range
@@ -142,6 +148,7 @@ def _nearest(first: Any, second: Any, at_least: Any, *, recall: float) -> Matche
 
 
 def _bound(source: Any, name: str) -> tuple[UnitRows, Diagnosis]:
+    """The data as unit rows, and its check for NaN and infinity, with a message that names it."""
     size = source.size if isinstance(source, Table) else source.shape[0]
     rows, _, diagnosis = bind_rows(source, jnp.ones(size, bool))
     message = f"Row {{0}} of {name} holds NaN or infinity. Repair it, or leave it out."
@@ -150,6 +157,7 @@ def _bound(source: Any, name: str) -> tuple[UnitRows, Diagnosis]:
 
 @stage("dtype")
 def _limit(at_least: Any, dtype: Any) -> tuple[jax.Array, Diagnosis]:
+    """The largest 1 − cosine that counts as a match, and the check that `at_least` is in range."""
     if at_least is None:
         return limit_for(jnp.array(_ANY_COSINE, dtype)), healthy()
     at_least, in_range = _AT_LEAST.admit(at_least, "at_least", Rows(0, None, dtype))
@@ -158,6 +166,7 @@ def _limit(at_least: Any, dtype: Any) -> tuple[jax.Array, Diagnosis]:
 
 @stage()
 def _record(found: Match, matched: Match, rows: jax.Array) -> Match:
+    """`found`, with the matches of one part of the queries written at their `rows`."""
     return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), found, matched)
 
 
@@ -165,6 +174,7 @@ def _record(found: Match, matched: Match, rows: jax.Array) -> Match:
 def _conclude(
     matched: Match, size: int, checks: Diagnosis, at_least: Any, approximate: bool
 ) -> Matches:
+    """The public result, for `size` references. After a failed check, nothing is found."""
     found = (matched.rows < NONE) & checks.usable
     # Rounding may have left a cosine just short of the least that it can be.
     least = jnp.asarray(-1 if at_least is None else at_least, matched.gaps.dtype)

@@ -1,7 +1,18 @@
-"""Searches in cells, which check themselves on a sample and try harder until they reach a recall.
+"""Approximate searches for matches, which check their recall on a sample and try harder if need be.
 
-Heads have unit length, and are no farther apart than their rows. Cells only say which pairs are
-looked at. Each is then compared in full, so a match is never wrong, though it may be missed.
+A pair matches if its gap, 1 − cosine, is at most `limit`. Each row has a *head*: a short unit
+vector, and two heads are no farther apart than their unit rows (see `_rows.py`). So the heads of a
+matching pair are within a squared distance of 2 × limit. For each of `_EFFORTS` in turn:
+
+1. Find each head's `_NEIGHBORS` nearest by an approximate search, which splits the heads into
+   k-means cells and looks only within the query's cell.
+2. Compare those pairs in full (`quick_match`); or link the near ones, and run the exact sweep
+   within each connected component (`quick_sweep`). A match is thus never false, though one may be
+   missed.
+3. Search exactly for a sample of the rows, and count the matches that were missed. Stop if that
+   shows that the recall is reached.
+
+If no effort is enough, the result is None, and the caller searches exactly.
 """
 
 import math
@@ -18,17 +29,24 @@ from ._match import NONE, Listing, Match, match_listing, no_match, parts_of
 from ._rows import BATCH, Part, UnitRows
 from ._sweep import sweep
 
+# A query meets at most 2¹⁴ references, and each reference is listed in its 3, 8 or 24 nearest
+# cells.
 _EFFORTS = tuple(Effort(2**14, probes) for probes in (3, 8, 24))
 _NEIGHBORS = 4
-_BLOCK = 16 * BATCH
-_FEWEST_CHECKED, _CHECKED_SHARE = 2048, 0.01  # the most rows that are searched exactly
-_MARGIN = 2  # standard errors
+_BLOCK = 16 * BATCH  # rows whose heads are computed at once
+# The sample of step 3 is capped at 2,048 rows or 1% of those in doubt, whichever is more.
+_FEWEST_CHECKED, _CHECKED_SHARE = 2048, 0.01
+_MARGIN = 2  # standard errors that are added to the sample's count of misses
 
 
 def quick_sweep(
     rows: UnitRows, listing: Listing, fixed: jax.Array, limit: jax.Array, recall: float
 ) -> Match | None:
-    """`sweep`, within the sets of rows that near neighbours link. None if that misses too many."""
+    """For each row, the earlier kept row that it is a copy of; or None if `recall` is not reached.
+
+    The arguments and result are those of `sweep`. Each further effort seeks neighbours only among
+    the rows still kept, and adds to the links. A miss is a kept row that matches an earlier one.
+    """
     size, heads = len(fixed), _heads(rows, len(fixed))
     turns, listed = _turns(listing)
     labels, kept, before = jnp.arange(size, dtype=jnp.int32), listed, None
@@ -58,7 +76,10 @@ def quick_sweep(
 def quick_match(
     queries: UnitRows, references: UnitRows, limit: jax.Array, recall: float
 ) -> Match | None:
-    """Each query's most similar reference among its neighbours. None if that misses too many."""
+    """Each query's most similar reference among its neighbours; or None if `recall` is not reached.
+
+    A miss is a query for which the exact search finds a better match, by more than rounding.
+    """
     size, before = queries.size, None
     heads = _heads(queries, size), _heads(references, references.size)
     asking, listed = (x.any(axis=1) for x in heads)
@@ -68,7 +89,7 @@ def quick_match(
         candidates = nearest(*heads, _NEIGHBORS, asking, listed, effort).indices
         for part, _ in parts_of(queries, everyone):
             for column in candidates.T:
-                # References come in the order of their queries, and so some come twice.
+                # Queries may share a candidate, and a part must not hold a row twice.
                 unique, places = _distinct(column, part.rows, references.size)
                 best = _compared(best, part, references.load(unique), places, limit)
 
@@ -92,10 +113,23 @@ def _reaches(
     doubted: jax.Array,
     missed: Callable[[Part], jax.Array],
 ) -> bool:
-    """Whether few enough matches are `missed`, judged by a sample of the listing's `doubted` rows.
+    """Whether found / (found + missed) ≥ `recall`, judged by an exact search for a sample of rows.
 
-    Where matches are too rare for any sample to show that, the sample must show no miss, and trying
-    harder must have added few to those found `before`.
+    That allows found × (1 − recall) / recall misses. With m misses in the sample, its expected
+    count is taken to be at most (√(m + z² / 4) + z / 2)², for z = `_MARGIN`: the score bound for a
+    Poisson count. That is scaled up to all the doubted rows.
+
+    Where matches are too rare for any sample to show the recall, the sample must show no miss, and
+    this effort must have added no more matches than the misses allowed.
+
+    Args:
+        recall: The share of the matches that must be found.
+        found: How many matches were found.
+        before: How many the previous effort found, or None for the first.
+        rows: The data that the sample is loaded from.
+        listing: Its rows, in order.
+        doubted: A mask over the positions of the listing: the rows that may have a missed match.
+        missed: Searches exactly for a part's rows, and gives a mask of those with a miss.
     """
     total, allowed = known(doubted.sum(), None), found * (1 - recall) / recall
     most = min(max(_FEWEST_CHECKED, int(_CHECKED_SHARE * total)), total)
@@ -111,6 +145,8 @@ def _reaches(
 
 
 def _heads(rows: UnitRows, size: int) -> jax.Array:
+    """The heads of all rows, shape (size, w), loaded a block at a time."""
+
     def step(number: Any) -> tuple[jax.Array, jax.Array]:
         block = number * _BLOCK + jnp.arange(_BLOCK, dtype=jnp.int32)
         return block, rows.load(block).heads
@@ -121,7 +157,7 @@ def _heads(rows: UnitRows, size: int) -> jax.Array:
 
 @stage()
 def _turns(listing: Listing) -> tuple[jax.Array, jax.Array]:
-    """Each row's place in a listing of all rows, and whether that counts."""
+    """Each row's position in `listing.rows`, a permutation; and whether it is within the length."""
     places = jnp.arange(len(listing.rows), dtype=jnp.int32)
     turns = places.at[listing.rows].set(places)
     return turns, turns < listing.length
@@ -129,7 +165,10 @@ def _turns(listing: Listing) -> tuple[jax.Array, jax.Array]:
 
 @stage()
 def _linked(labels: jax.Array, found: Neighbors, radius: jax.Array, groups: Any) -> jax.Array:
-    """Connected components, each named by its least row, once near neighbours are linked too."""
+    """Join the components `labels` of neighbours in one group within the squared distance `radius`.
+
+    A label, before and after, is the least row number of the component.
+    """
     rows = jnp.indices(found.indices.shape, jnp.int32)[0]
     near = found.distances <= radius + 64 * jnp.finfo(radius.dtype).eps
     near &= True if groups is None else groups[found.indices] == groups[:, None]
@@ -138,7 +177,10 @@ def _linked(labels: jax.Array, found: Neighbors, radius: jax.Array, groups: Any)
 
 @stage()
 def _by_component(listing: Listing, labels: jax.Array) -> Listing:
-    """The rows that are not alone, with their components as groups."""
+    """A listing of the rows whose component has two or more, with the components as its groups.
+
+    Within a component, the rows keep their order.
+    """
     size = len(labels)
     groups = jnp.where(jnp.bincount(labels, length=size)[labels] > 1, labels, size)
     return Listing(
@@ -148,12 +190,14 @@ def _by_component(listing: Listing, labels: jax.Array) -> Listing:
 
 @stage()
 def _distinct(candidates: jax.Array, rows: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
+    """The distinct values of `candidates[rows]`, padded with `size`; and where each row's is."""
     wanted = candidates.at[rows].get(mode="fill", fill_value=NONE).clip(max=size)
     return jnp.unique(wanted, return_inverse=True, size=len(rows), fill_value=size)
 
 
 @stage()
 def _compared(best: Match, part: Part, others: Part, places: jax.Array, limit: jax.Array) -> Match:
+    """`best`, updated where query i of `part` has a closer match in `others`, at `places[i]`."""
     gaps = part.gaps(jnp.arange(len(places)), others, places)
     better = (gaps <= limit) & (gaps < best.gaps[part.rows]) & others.heads[places].any(axis=1)
     rows = jnp.where(better, part.rows, len(best.rows))

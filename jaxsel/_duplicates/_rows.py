@@ -1,9 +1,38 @@
-"""Rows of unit length, loaded a part at a time, each with a narrow head.
+"""Unit rows, and a cheap upper bound on their cosines that keeps the search for copies exact.
 
-The product of two heads is no less than the rows' cosine, so only pairs whose heads pass a
-threshold need be compared in full. For dense rows the head is their leading principal components,
-and then the length of the rest: x · y ≤ head(x) · head(y) + ‖rest(x)‖ ‖rest(y)‖. For sparse rows it
-holds the length within each bucket of columns, and the bound is again Cauchy and Schwarz's.
+Every row x, of d columns, is scaled to unit length, so that x · y is a cosine. The *gap* of a pair
+is 1 − x · y = ‖x − y‖² / 2. A pair matches if its gap is at most `limit`, which is 1 − the
+threshold of similarity, plus an allowance for rounding.
+
+Each row also gets a *head* h(x): a unit vector of w entries, w ≤ d, such that
+
+    h(x) · h(y) ≥ x · y    for every pair.
+
+A search (`_match.py` has the loop) then takes two steps:
+
+1. Multiply the heads of all pairs, as one matrix product, at w multiplications a pair. A pair with
+   h(x) · h(y) < 1 − limit − `Part.rounding` cannot match, and is passed over.
+2. For the few pairs that pass, compute the gap from the whole rows (`Part.gaps`), and compare it
+   with `limit`.
+
+So no match is missed and none is false, whatever the heads are. They decide only the time.
+
+Both kinds of head rest on the Cauchy-Schwarz inequality, u · v ≤ ‖u‖ ‖v‖:
+
+- Dense rows. Let A, of shape (d, w − 1), have orthonormal columns, and let r(x) = x − A Aᵀx be the
+  rest of x, with ‖r(x)‖² = 1 − ‖Aᵀx‖². Then h(x) = (Aᵀx, ‖r(x)‖), since x · y = Aᵀx · Aᵀy + r(x) ·
+  r(y) ≤ Aᵀx · Aᵀy + ‖r(x)‖ ‖r(y)‖. The bound is tight when the rests are short, so A holds the
+  leading principal axes, uncentred, of a sample of the rows.
+- Sparse rows. The columns are hashed into w buckets, and h(x)_b = ‖x_b‖ is the length of x within
+  bucket b. Then x · y = Σ_b x_b · y_b ≤ Σ_b ‖x_b‖ ‖y_b‖.
+
+A wider head costs more in step 1, and lets fewer pairs through to step 2. `narrowed` tries a few
+widths on a sample, and takes the one with the least w + (share of pairs that pass) × (cost of step
+2 for a pair). A dense row is its own head, h(x) = x, if that is cheapest or the search is small or
+traced. So is a sparse row with no more columns than there are buckets.
+
+The rows are never all copied: they are loaded, scaled and given heads one `Part` at a time. A row
+of zeros has a head of zeros, and matches nothing.
 """
 
 import functools
@@ -22,27 +51,34 @@ from .._neighbors import Table, bind_table, hashed, known, spread, when
 from .._optim import leading_eigenpairs
 
 BATCH = 1024  # the rows of a part are a multiple of this
+# The most numbers that one part holds in an eager call, unless it has only `BATCH` rows.
 _PART_ENTRIES = 2**25
+# The widths w of a head that are tried.
 _DENSE_WIDTHS, _SPARSE_WIDTHS = (16, 32, 48, 64, 96, 128), (256, 1024, 4096)
 _SAMPLE = 1024  # rows that give the axes, and as many that try the widths
-_FEWEST_PAIRS = 2**23  # fewer are compared in full before a width could be chosen
-# In multiplications: what a pair costs beyond its heads' product; and comparing it in full, for
-# each entry of a dense row or a sparse one.
+_FEWEST_PAIRS = 2**23  # with no more pairs, trying widths takes longer than it saves
+# Costs, counted in multiplications of step 1: the overhead of any pair; and step 2, for each entry
+# of a dense row, and for each stored entry of a sparse one.
 _PAIR_COST, _DENSE_COST, _SPARSE_COST = 24, 40, 4000
 _SLAB = 32  # entries of a sparse row that are looked up at once
 
 
 @record
 class Part:
-    """Some rows, on the device.
+    """A batch of m unit rows with their heads, on the device. Unused places at the end are spare.
+
+    A *place* is a position in a part, from 0 to m − 1, as opposed to a row's number in the data.
 
     Attributes:
-        rows: Their numbers, with the table's size in the spare places.
-        heads: Zero in the spare places, and for a row of zeros.
-        full: The whole rows.
-        groups: Each one's group, if only rows of one group are compared.
-        turns: Likewise, if a row is compared only with those of earlier turns.
-        narrow: Whether the heads' products are too loose to find the nearest row by.
+        rows: Shape (m,). Each place's row number, or n in a spare place.
+        heads: Shape (m, w). Zero in a spare place, and for a row of zeros.
+        full: Where the whole rows are: an array of shape (m, d) if `narrow`; the whole `SparseRows`
+            for sparse data; or None if the heads are the rows themselves.
+        groups: Shape (m,). Each row's group, if only rows of one group are compared.
+        turns: Shape (m,). Each row's rank in the order of the search, if a row is compared only
+            with those of a lower rank.
+        narrow: Whether these are dense heads with w < d. The largest product of heads is then a
+            poor guess at the most similar row.
     """
 
     rows: jax.Array
@@ -54,12 +90,15 @@ class Part:
 
     @property
     def rounding(self) -> float:
-        """More than any product of heads is off by."""
+        """An upper bound on the rounding error in a product of two heads."""
         width = self.full.shape[1] if self.narrow else self.heads.shape[1]
         return (width + 64) * float(jnp.finfo(self.heads.dtype).eps)
 
     def gaps(self, places: jax.Array, other: "Part", theirs: jax.Array) -> jax.Array:
-        """One less the cosine for each pair, from the rows' difference: 0 for equal rows."""
+        """1 − cosine for each pair (this part's `places[i]`, the other's `theirs[i]`).
+
+        It is computed as ‖x − y‖² / 2, which has no cancellation and is exactly 0 for equal rows.
+        """
         if isinstance(self.full, SparseRows):
             own, others = (self.full, self.rows[places]), (other.full, other.rows[theirs])
             return (_against(*own, *others) + _against(*others, *own)) / 2
@@ -70,6 +109,13 @@ class Part:
 
 @record
 class DenseRows:
+    """Dense features of shape (n, d), from which parts are loaded.
+
+    Attributes:
+        table: The features as the caller gave them, in memory or in a file.
+        axes: A, of shape (d, w − 1); or None if each unit row is its own head.
+    """
+
     table: Table
     axes: jax.Array | None = None
 
@@ -83,21 +129,24 @@ class DenseRows:
 
     @property
     def width(self) -> int:
+        """w, the length of a head."""
         return self.table.width if self.axes is None else self.axes.shape[1] + 1
 
     @property
     def held(self) -> int:
-        """The entries that a loaded row takes."""
+        """How many numbers a loaded row counts as, when the length of a part is chosen."""
         return self.table.width
 
     def load(self, rows: jax.Array) -> Part:
+        """The part that holds these row numbers. A number from n on makes a spare place."""
         return _load_dense(self.table.take(rows), rows, self.size, self.axes)
 
     def like(self, other: "DenseRows") -> "DenseRows":
-        """With heads that can be multiplied by the other's."""
+        """These rows with the other's axes. The bound holds only if both heads use the same."""
         return replace(self, axes=other.axes)
 
     def narrowed(self, among: jax.Array, limit: jax.Array) -> "DenseRows":
+        """These rows with the cheapest width of head, judged on a sample of the mask `among`."""
         widths = tuple(width for width in _DENSE_WIDTHS if width + _PAIR_COST < self.held)
         if not widths:
             return self
@@ -109,6 +158,10 @@ class DenseRows:
 
 @stage(work="heavy")
 def _load_dense(block: jax.Array, rows: jax.Array, size: int, axes: jax.Array | None) -> Part:
+    """Scale a block of shape (m, d) to unit rows, and compute their heads.
+
+    Each row is first divided by its largest magnitude, so that its squares cannot overflow.
+    """
     block = jnp.where(jnp.isfinite(block) & (rows < size)[:, None], block, 0)
     peaks = row_peaks(block)
     block /= safe_divisor(peaks)[:, None]
@@ -119,20 +172,29 @@ def _load_dense(block: jax.Array, rows: jax.Array, size: int, axes: jax.Array | 
 
 
 def _with_rest(components: jax.Array, real: jax.Array, width: int) -> jax.Array:
-    """The length of the rest is rounded up, so that the bound holds."""
+    """Dense heads (Aᵀx, ‖r(x)‖), shape (m, w), from the `components` Aᵀx, shape (m, w − 1).
+
+    ‖r(x)‖² = 1 − ‖Aᵀx‖² is raised by d ε, with d = `width`, so that the bound survives rounding.
+    `real` is False for rows of zeros, whose heads stay zero.
+    """
     rest = real * (1 + width * jnp.finfo(components.dtype).eps) - jnp.sum(components**2, axis=1)
     return jnp.column_stack([components, jnp.sqrt(rest.clip(0))])
 
 
 @stage()
 def _sample(among: jax.Array, size: int) -> jax.Array:
+    """The numbers of 2 × `_SAMPLE` rows spread over the mask `among`, with n if it runs out."""
     rows, used = spread(among, 2 * _SAMPLE, 2 * _SAMPLE)
     return jnp.where(used, rows, size)
 
 
 @stage("widths")
 def _try_axes(units: jax.Array, limit: jax.Array, widths: tuple[int, ...]) -> Any:
-    """Principal axes from half of a sample; what a pair costs at each width, and then in full."""
+    """Fit principal axes to half of a sample of unit rows, and cost each width on the other half.
+
+    Returns the axes, shape (d, widest), and the cost of a pair for each of `widths`, followed by
+    its cost if each row is its own head.
+    """
     fitted, tried, width = units[::2], units[1::2], units.shape[1]
     everywhere = jnp.ones(width, bool)
     axes, _ = leading_eigenpairs(
@@ -145,14 +207,25 @@ def _try_axes(units: jax.Array, limit: jax.Array, widths: tuple[int, ...]) -> An
 
 
 def _passing(heads: jax.Array, real: jax.Array, limit: jax.Array) -> jax.Array:
-    """The share of the pairs that pass."""
+    """The share of pairs that would reach step 2, among even rows of `heads` against odd ones."""
     passes = jnp.where(heads[::2] @ heads[1::2].T >= 1 - limit, 1.0, 0.0).sum()
     return passes / safe_divisor(real[::2].sum() * real[1::2].sum())
 
 
 @record
 class SparseRows:
-    """Entries sorted by row and column. Row i has those from `starts[i]` to `starts[i + 1]`."""
+    """Sparse unit rows, as stored entries sorted by row and then by column.
+
+    Attributes:
+        values: Each entry's value, after its row has been scaled to unit length.
+        owners: Each entry's row.
+        columns: Each entry's column.
+        starts: Shape (n + 1,). Row i has the entries from `starts[i]` up to `starts[i + 1]`.
+        column_count: d.
+        buckets: How many buckets the columns are hashed into, if d is more than that.
+
+    Its properties and methods mean what those of `DenseRows` do.
+    """
 
     values: jax.Array
     owners: jax.Array
@@ -188,7 +261,7 @@ class SparseRows:
 
 @stage()
 def _sparse_heads(sparse: SparseRows, rows: jax.Array) -> jax.Array:
-    """The rows themselves, if they have so few columns."""
+    """The heads of these rows, shape (m, w): each bucket's length, or if d ≤ w the row itself."""
     places = jnp.full(sparse.size, len(rows)).at[rows].set(jnp.arange(len(rows)), mode="drop")
     places = places.at[sparse.owners].get(mode="fill", fill_value=len(rows))
     heads = jnp.zeros((len(rows), sparse.width), sparse.dtype)
@@ -200,13 +273,19 @@ def _sparse_heads(sparse: SparseRows, rows: jax.Array) -> jax.Array:
 
 @stage()
 def _try_buckets(sparse: SparseRows, rows: jax.Array, limit: jax.Array) -> jax.Array:
+    """The cost of a pair for each of `_SPARSE_WIDTHS`, judged on these sampled rows."""
     heads = [_sparse_heads(replace(sparse, buckets=x), rows) for x in _SPARSE_WIDTHS]
     in_full = _SPARSE_COST * jnp.maximum(sparse.starts[-1] / sparse.size, _SLAB)
     return jnp.stack([x.shape[1] + in_full * _passing(x, x.any(axis=1), limit) for x in heads])
 
 
 def _against(own: SparseRows, rows: jax.Array, other: SparseRows, theirs: jax.Array) -> jax.Array:
-    """Each row's part of a squared difference: its own columns, and half of the shared ones."""
+    """x's share of ‖x − y‖², for each pair x = `own[rows[i]]` and y = `other[theirs[i]]`.
+
+    It sums over the columns j stored in x: (x_j − y_j)² / 2 if y stores j too, and otherwise x_j².
+    Adding y's share gives the whole. The entries of x are taken `_SLAB` at a time, and each is
+    looked up among the sorted columns of y by binary search.
+    """
     first, last = own.starts[rows, None], own.starts[rows + 1, None]
     start, stop = other.starts[theirs, None], other.starts[theirs + 1, None]
 
@@ -234,7 +313,11 @@ UnitRows = DenseRows | SparseRows
 
 
 def bind_rows(source: Any, valid: jax.Array) -> Bound:
-    """The rows of a `Table`, of sparse features or of a cosine kernel, once they are checked."""
+    """Check that the `valid` rows are finite, and wrap the data as `DenseRows` or `SparseRows`.
+
+    `source` is a `Table`, sparse features or a cosine kernel. The rows come back in the place of
+    `Bound.operator`, beside the diagnosis of the check.
+    """
     if getattr(source, "_center", False):
         kernel, _, diagnosis = bind_compiled(source, valid, True)
         return Bound(DenseRows(Table(kernel.coordinates())), None, diagnosis)  # type: ignore[arg-type]
@@ -248,6 +331,11 @@ def bind_rows(source: Any, valid: jax.Array) -> Bound:
 
 @stage()
 def _unit_entries(features: Features, valid: jax.Array) -> Any:
+    """Scale sparse rows to unit length.
+
+    Returns the entries as (rows, columns, values), whether they are sorted already, and the
+    diagnosis of the check for NaN and infinity.
+    """
     features, diagnosis = clean(features, valid)
     peaks = safe_divisor(row_peaks(features))
     features = map_entries(lambda x, rows: x / peaks[rows], features)
@@ -289,12 +377,18 @@ def _sparse_rows(entries: Any, size: int, width: int) -> SparseRows:
 
 
 def narrowed(rows: UnitRows, among: jax.Array, limit: jax.Array, pairs: Any) -> UnitRows:
-    """With the heads at which so many pairs are compared soonest, if their number is known."""
+    """The rows with the cheapest width of head for a search of so many `pairs`.
+
+    They are left as they are if that number is small, or traced.
+    """
     return rows.narrowed(among, limit) if known(pairs, 0) > _FEWEST_PAIRS else rows
 
 
 def part_length(rows: UnitRows, count: Any, bound: int) -> int:
-    """How many of `count` rows are loaded at once. If that is traced, all `bound` are."""
+    """The length m of each part, a multiple of `BATCH`, when `count` rows are to be loaded.
+
+    A traced `count` cannot set a shape, so one part then holds `bound` rows, the most it can be.
+    """
     if (count := known(count, None)) is None:
         return -(-bound // BATCH) * BATCH
     step = max(2 ** int(count).bit_length() // 16, BATCH)  # so that similar sizes share programs

@@ -1,7 +1,16 @@
-"""Dropping, in turn, each row whose cosine to an earlier kept row reaches a threshold.
+"""Exact de-duplication by cosine: drop, in order, each row that matches an earlier kept row.
 
-A batch of rows is compared with the rows kept so far, and then settled among itself. Dropped rows
-take no further part, so a crowd of copies costs no more than one row.
+A pair matches if its gap, 1 − cosine, is at most `limit`. Rows are loaded in parts, and each part
+is settled `BATCH` rows at a time:
+
+1. Match the whole part against the rows kept from earlier parts.
+2. Match the next batch against the rows kept from this part's earlier batches.
+3. Find the matching pairs within the batch. Go through the rows that have one, in order, and drop
+   each that matches a row still kept.
+
+The result is that of taking the rows one by one. Dropped rows take no further part, so a crowd of
+copies costs later batches no more than one row. Every comparison first screens the pairs by the
+products of their heads, which bound the cosines from above (see `_rows.py`).
 """
 
 from typing import Any, NamedTuple
@@ -26,15 +35,20 @@ from ._rows import BATCH, Part, UnitRows
 
 
 class _Progress(NamedTuple):
-    found: Match  # for each row of a part; none if it is kept
+    """The state of the sweep within one part. A place is a position in that part."""
+
+    found: Match  # for each place, the kept row that it copies; NONE if there is none so far
     kept: jax.Array  # the places of those kept so far
     length: jax.Array  # how many those are
-    done: jax.Array
-    left: jax.Array
+    done: jax.Array  # how many places are settled
+    left: jax.Array  # how many listed rows are not
 
 
 def sweep(rows: UnitRows, listing: Listing, fixed: jax.Array, limit: jax.Array) -> Match:
-    """For each row, the first kept row of the listing that it is a copy of. `fixed` rows stay."""
+    """For each of the n rows, the first kept row of the listing that it is a copy of.
+
+    That is `NONE` for a row that is kept, or not listed. Rows of the mask `fixed` are always kept.
+    """
     found = no_match(len(fixed), limit.dtype)
     kept = listing._replace(length=jnp.int32(0))
     for part, start in parts_of(rows, listing):
@@ -58,7 +72,11 @@ def sweep(rows: UnitRows, listing: Listing, fixed: jax.Array, limit: jax.Array) 
 
 @stage()
 def _start(part: Part, fixed: jax.Array, limit: jax.Array, kept: Listing, left: jax.Array) -> Any:
-    """Also says how many of the rows kept so far belong to earlier groups."""
+    """What the sweep of one part starts from.
+
+    Returns each place's limit, which is −1 for a fixed row so that it matches nothing; the empty
+    state; and how many of the rows `kept` so far are in earlier groups, and so can be skipped.
+    """
     size, skip = len(part.rows), jnp.int32(0)
     if part.groups is not None and kept.groups is not None:
         listed = jnp.arange(len(kept.rows)) < kept.length
@@ -71,12 +89,13 @@ def _start(part: Part, fixed: jax.Array, limit: jax.Array, kept: Listing, left: 
 
 @stage()
 def _waiting(found: Match, limits: jax.Array) -> jax.Array:
+    """The limits, with −1 for the rows that have a match already and need no further search."""
     return jnp.where(found.rows < NONE, -1, limits)
 
 
 @stage(work="heavy")
 def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> _Progress:
-    """Settle the next batch, given its matches among the rows kept before it."""
+    """Step 3 for the next batch, given its matches among the rows kept `earlier` in the part."""
     turns = jnp.arange(BATCH, dtype=jnp.int32)
     places = state.done + turns
     found = jax.tree.map(lambda old, new: jnp.minimum(old[places], new), state.found, earlier)
@@ -94,11 +113,13 @@ def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> 
             jnp.where(found <= limits[mine], found, jnp.inf), mode="drop"
         )
 
+    # gaps[i, j] is finite if row i of the batch matches an earlier row j that is not yet dropped.
     gaps = for_passing_pairs(tile, least, add, jnp.full((BATCH, BATCH), jnp.inf, limits.dtype))
     contested = gaps.min(axis=1) < jnp.inf
     waiting = members_of(contested)
 
     def decide(number: jax.Array, firsts: jax.Array) -> jax.Array:
+        """Set `firsts` for one row: the first kept row that it matches, or BATCH to keep it."""
         turn = waiting[number]
         return firsts.at[turn].set(
             jnp.where((gaps[turn] < jnp.inf) & (firsts == BATCH), turns, BATCH).min()
@@ -120,6 +141,7 @@ def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> 
 
 @stage()
 def _record(found: Match, kept: Listing, state: _Progress, rows: jax.Array) -> Any:
+    """Write a settled part's matches into `found`, and append its kept rows to `kept`."""
     found = jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), found, state.found)
     listed = kept.rows.at[kept.length + jnp.arange(len(rows))].set(rows[state.kept], mode="drop")
     return found, kept._replace(rows=listed, length=kept.length + state.length)
