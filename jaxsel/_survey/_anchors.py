@@ -1,4 +1,8 @@
-"""The rows on whose graph of neighbours a pool is arranged: all of them, unless they are many."""
+"""Anchors: the candidates of a survey that are put in order, and their nearest neighbours.
+
+Every candidate is an anchor, up to `MOST_ANCHORS`. Beyond that the anchors are an even sample, and
+each other candidate takes the place in the order of an anchor near it, its *home*.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -10,28 +14,41 @@ from .._neighbors import Effort, nearest
 
 MOST_ANCHORS = 2**15
 _NEIGHBORS = 10  # a row itself included
-# Any near anchor will do for a row that is not one, and such rows can be millions.
+# The search for homes is the cheapest: each anchor is listed in one k-means cell, and a row meets
+# at most 2¹⁰ anchors. Any near one will do, and there can be millions of rows.
 _ONE_CELL = Effort(longest=2**10, probes=1)
 
 
 @record
 class Anchors:
-    """Some candidates, of which the first `count` are real."""
+    """The anchors, in arrays of length m = min(n, `MOST_ANCHORS`), of which `count` are real.
+
+    Attributes:
+        count: How many anchors there are. The entries after them are padding.
+        rows: Shape (m,). Each anchor's row in the pool.
+        points: Shape (m, d). Its coordinates, or zero in the padding.
+        neighbors: Shape (m, 10). Its nearest anchors, nearest first, or m where there is none.
+        closest: Shape (n, 1). A near anchor for each candidate that is not one. None if n is at
+            most `MOST_ANCHORS`, so that there are no such candidates.
+    """
 
     count: jax.Array
     rows: jax.Array
     points: jax.Array
-    neighbors: jax.Array  # each anchor's nearest anchors, or their number where there is none
-    closest: jax.Array | None  # to each other candidate, if the pool is large enough to have any
+    neighbors: jax.Array
+    closest: jax.Array | None
 
     def homes(self, size: int) -> jax.Array:
-        """For each row of the pool, the anchor that stands for it."""
+        """For each of the pool's `size` rows, the number of the anchor that stands for it."""
         homes = jnp.zeros(size, jnp.int32) if self.closest is None else self.closest[:, 0]
         homes = homes.at[self.rows].set(jnp.arange(len(self.rows), dtype=jnp.int32), mode="drop")
         return homes.clip(max=self.count - 1)
 
     def averaged(self, values: jax.Array, steps: int, width: jax.Array) -> jax.Array:
-        """Values at the anchors, replaced `steps` times by their mean over `width` neighbours."""
+        """`values`, shape (m, c), replaced `steps` times by their mean over each one's neighbours.
+
+        Only the `width` nearest of an anchor's neighbours count.
+        """
         linked = (self.neighbors < self.count) & (jnp.arange(_NEIGHBORS) < width)
         shares = linked.astype(values.dtype) / safe_divisor(linked.sum(axis=1, keepdims=True))
 
@@ -43,7 +60,7 @@ class Anchors:
 
 
 def anchors_of(points: jax.Array, candidates: jax.Array) -> Anchors:
-    """The same for every key, so that `vmap` over keys finds them once."""
+    """The anchors among the mask `candidates`. No key is used, so `vmap` over keys does it once."""
     count, rows, chosen, real, others = _choose(points, candidates)
     neighbors = nearest(chosen, chosen, _NEIGHBORS, real, real).indices
     closest = None
@@ -54,7 +71,11 @@ def anchors_of(points: jax.Array, candidates: jax.Array) -> Anchors:
 
 @stage()
 def _choose(points: jax.Array, candidates: jax.Array) -> tuple[jax.Array, ...]:
-    """One candidate from each of equal runs, at a varying place in case the rows cycle."""
+    """Cut the candidates into equal runs, and take one anchor from each.
+
+    Its place in the run varies, in case the rows repeat in a cycle. Returns the anchors' count,
+    rows and points, a mask of the real ones, and a mask of the candidates that are not anchors.
+    """
     ranks = jnp.cumsum(candidates, dtype=jnp.int32)
     count = ranks[-1].clip(1, MOST_ANCHORS)
     runs = jnp.arange(min(len(points), MOST_ANCHORS) + 1, dtype=jnp.int32)

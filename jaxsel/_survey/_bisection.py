@@ -1,4 +1,16 @@
-"""An order of the rows in which neighbours are alike, by bisecting 2-means."""
+"""An order of the points in which neighbours are alike, by bisecting 2-means.
+
+A *run* is a stretch of the order. All the points start as one run, and each level splits every run
+in two, until none is longer than asked:
+
+1. Centre the run, and estimate its leading principal direction by power iteration.
+2. From the two sides of that direction, take a few steps of Lloyd's method with two centres. Each
+   point's score is its signed distance, up to a factor, from the border between them.
+3. Flip the scores if need be, so that they rise from the run before towards the run after.
+4. Sort the run by score, and cut it at 0, but leave at least an eighth on either side.
+
+The final order is thus a *path* through the points that seldom jumps.
+"""
 
 from typing import NamedTuple
 
@@ -7,22 +19,27 @@ import jax.numpy as jnp
 
 from .._core.numerics import safe_divisor
 
-_POWER_STEPS = 2  # towards a part's leading direction, from which Lloyd's method starts
+_POWER_STEPS = 2  # towards a run's leading direction, from which Lloyd's method starts
 _LLOYD_STEPS = 4
-_LEAST_SHARE = 8  # a cut leaves a row in so many on either side, or outliers would go one by one
-_MOST_LEVELS = 24  # a part that is still too long then stays sorted along its last direction
+# A cut leaves over 1 / 8 of a run on either side, or outliers would be split off one by one.
+_LEAST_SHARE = 8
+_MOST_LEVELS = 24  # a run that is still too long then stays sorted along its last direction
 
 
 class _Parts(NamedTuple):
     """The rows in their order so far, cut into runs. All the runs of a level are split at once."""
 
-    rows: jax.Array
-    numbers: jax.Array  # of the run that each place is in, counted from 0
-    level: jax.Array
+    rows: jax.Array  # the point at each place of the order
+    numbers: jax.Array  # the run that each place is in, counted from 0
+    level: jax.Array  # how many times the runs have been split
 
 
 def positions_along_path(points: jax.Array, count: jax.Array, run: jax.Array) -> jax.Array:
-    """The place of each of the first `count` points, settled down to runs of `run` rows."""
+    """Each point's place in the order, shape (m,), for `points` of shape (m, d).
+
+    Only the first `count` points are real, and the others keep their places at the end. Splitting
+    stops once no run has more than `run` points.
+    """
     places = jnp.arange(len(points), dtype=jnp.int32)
     real = places < count
 
@@ -36,10 +53,12 @@ def positions_along_path(points: jax.Array, count: jax.Array, run: jax.Array) ->
 
 
 def _totals(values: jax.Array, numbers: jax.Array) -> jax.Array:
+    """The sum of `values` over each run, indexed by the run's number."""
     return jax.ops.segment_sum(values, numbers, len(numbers), indices_are_sorted=True)
 
 
 def _split(points: jax.Array, real: jax.Array, parts: _Parts) -> _Parts:
+    """One level: steps 1 to 4 for every run at once. `real` masks the places before the padding."""
     rows, numbers, level = parts
     places = jnp.arange(len(rows), dtype=jnp.int32)
     sizes = _totals(real.astype(jnp.int32), numbers)
@@ -66,7 +85,11 @@ def _split(points: jax.Array, real: jax.Array, parts: _Parts) -> _Parts:
 def _two_means(
     centered: jax.Array, numbers: jax.Array, real: jax.Array, first: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Each row's score, whose sign says which half of its run it joins, and the directions."""
+    """Steps 1 and 2: each point's score, whose sign says which half it joins; each run's direction.
+
+    `centered` holds the points less their run's mean. The power iteration starts from the point
+    that the mask `first` marks in each run.
+    """
 
     def mean_within(scores: jax.Array, side: jax.Array) -> jax.Array:
         weights = (side & real).astype(scores.dtype)

@@ -56,7 +56,10 @@ def matches(answers: Array, predicted: Array, rows: np.ndarray) -> Array:
 
 
 def _read(cell: object) -> Cell:
-    """One cell, as a value that equals that of every other way to type it."""
+    """One cell as a boolean, a number, tidied text, or None if it is blank.
+
+    All the ways to type one value come out equal: `Cat.` and ` cat`, or `3` and `3.0`.
+    """
     if not isinstance(cell, str) and (cell is None or _means_no_answer(str(cell).casefold())):
         return None
     text = " ".join(unicodedata.normalize("NFKC", str(cell)).casefold().split())
@@ -82,6 +85,7 @@ def _means_no_answer(cell: Cell) -> bool:
 
 
 def _are_numbers(read: np.ndarray) -> bool:
+    """Whether some cells are filled in, and none of them with text."""
     return not (_is_blank(read).all() or any(isinstance(cell, str) for cell in read.flat))
 
 

@@ -1,7 +1,15 @@
-"""Drawing exactly k distinct rows with given probabilities, one from each stretch of an order.
+"""Drawing exactly k distinct rows with given probabilities, by the ordered pivotal method.
 
-The rows hold whole numbers of tickets, laid end to end, and each stratum draws one ticket. Running
-totals in float32 would be out by a good part of a row's share, so all of this is in integers.
+The source is Deville and Tillé (1998). The probabilities sum to k. They are laid end to end in the
+rows' order, and the line is cut into k *strata* of length 1, each of which gives one row.
+
+Running totals in float32 would be out by a good part of a row's share, so all of this is in
+integers. A stratum has T *tickets*, where T is a power of two, and a row with probability π holds π
+T consecutive tickets.
+
+1. `allot` turns the rows' rates into whole numbers of tickets, at most T each and k T in all.
+2. `draw` takes one ticket from each stratum, and the row that holds it. A row may straddle two
+   strata, and the odds in the second are adjusted so that it is never drawn twice.
 """
 
 from typing import NamedTuple
@@ -18,12 +26,16 @@ _TOTAL_BITS = 44  # and so does the error of rounding all the tickets from float
 class Tickets(NamedTuple):
     """A row's probability of being drawn is exactly `held / per_stratum`."""
 
-    held: jax.Array
-    per_stratum: jax.Array
+    held: jax.Array  # shape (n,): each row's number of tickets
+    per_stratum: jax.Array  # T
 
 
 def allot(rates: jax.Array, k: jax.Array) -> Tickets:
-    """The tickets of k strata, in proportion to the rates. A positive rate gets at least one."""
+    """Share out k T tickets in proportion to the `rates`, with 1 to T for each positive rate.
+
+    Rounding leaves the total a little off. The difference is spread evenly over the rows that can
+    take or spare a ticket, until it is gone.
+    """
     bits = jnp.minimum(_STRATUM_BITS, _TOTAL_BITS - (32 - jax.lax.clz(k)))
     per_stratum = jnp.int32(1) << bits
     least, most = (rates > 0).astype(jnp.int32), (rates > 0) * per_stratum
@@ -47,7 +59,7 @@ def allot(rates: jax.Array, k: jax.Array) -> Tickets:
 
 
 def _capped(rates: jax.Array, k: jax.Array) -> jax.Array:
-    """Probabilities that sum to k, and are in proportion to the rates where they are below 1."""
+    """The probabilities min(1, s · rates), for the scale s at which they sum to k."""
 
     def scaled(certain: jax.Array) -> jax.Array:
         scale = (k - certain.sum()) / safe_divisor(jnp.where(certain, 0, rates).sum())
@@ -58,18 +70,21 @@ def _capped(rates: jax.Array, k: jax.Array) -> jax.Array:
 
 
 def draw(key: jax.Array, tickets: Tickets, slots: int) -> jax.Array:
-    """The row drawn in each stratum, by Deville's systematic sampling.
+    """The row drawn in each stratum, shape (slots,), by Deville's systematic sampling.
 
     That is the pivotal method in a fixed order. Of a stratum's T tickets, its first row has b, and
     that row may have others, a, in the stratum before. If it was drawn there, it is passed over.
     Otherwise it is drawn here with probability b / (T − a), which makes b / T in all.
+
+    If the first row is not drawn, one of the stratum's other T − b tickets is, uniformly. Rows are
+    positions in `tickets.held`, and the entries after the k-th mean nothing.
     """
     held, total = tickets
     ends = jnp.cumsum(held, dtype=jnp.int32) & (total - 1)  # as an offset within a stratum
     strata = jnp.cumsum(ends < held, dtype=jnp.int32)  # in which those ends lie
 
     def holder(stratum: jax.Array, offset: jax.Array) -> jax.Array:
-        """The first row that ends beyond a ticket, by binary search."""
+        """The row that holds the ticket at `offset` in each `stratum`, by binary search."""
 
         def narrow(step: jax.Array, passed: jax.Array) -> jax.Array:
             trial = jnp.minimum(passed + (widest >> step), len(held))
@@ -88,8 +103,9 @@ def draw(key: jax.Array, tickets: Tickets, slots: int) -> jax.Array:
     a = held[first] - b
     limits = jnp.stack([jnp.full_like(b, total), total - b, total - b, total - a], axis=1)
     ticket, spare, *coins = _below(key, limits).T
-    # b / (T − a) is a plain ticket's chance, and then two coins'. As the coins seldom matter,
-    # rounding that moves a border past the end of a row seldom changes a key's sample.
+    # The first row wins with probability b / T + (a / T) · b / (T − a) = b / (T − a): by a plain
+    # ticket, or else by two coins. As the coins seldom matter, rounding that moves a border past
+    # the end of a row seldom changes a key's sample.
     wins = (ticket < b) | (coins[0] < a) & (coins[1] < b)
     other = holder(numbers, jnp.where(ticket < b, b + spare, ticket))
 
@@ -102,7 +118,7 @@ def draw(key: jax.Array, tickets: Tickets, slots: int) -> jax.Array:
 
 
 def _below(key: jax.Array, limits: jax.Array) -> jax.Array:
-    """Uniform integers below the limits: each times a 64-bit fraction, by long multiplication.
+    """A uniform integer below each limit: ⌊limit · u⌋, for a random 64-bit fraction u.
 
     `jax.random.randint` takes 32 bits modulo limits this large, which favours the low numbers.
     """

@@ -1,4 +1,8 @@
-"""Means and ratios over a pool, from their values at the picks of one survey or several."""
+"""`estimate`: means and ratios over a pool, from their values at the picks of its surveys.
+
+This file reads and checks the arguments. `_interval.py` has the formulas for each mean, and
+`_function.py` those for a function of several.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -105,7 +109,7 @@ def estimate(
 
 
 def _raise_if_known(checks: Diagnosis) -> Diagnosis:
-    """Raise a fault at once, unless the checks are traced. Returns those that are still open."""
+    """Raise a fault now, and return no checks; or if they are traced, return them as they are."""
     if is_traced(checks):
         return checks
     checks.report()
@@ -113,7 +117,7 @@ def _raise_if_known(checks: Diagnosis) -> Diagnosis:
 
 
 def _read(sample: Any, given: dict[str, Any]) -> tuple[Sheet, Answers, Diagnosis]:
-    """One survey with its per-pick arguments, and those checks on them that are traced."""
+    """Read one survey, and the arguments `given` for its picks. Also returns any traced checks."""
     sheet = read_sheet(sample)
     checks = _raise_if_known(check_sheet(sheet))
     refuse_other_order({"sample": sample, **given})
@@ -155,7 +159,11 @@ def _estimate(
     checks: Diagnosis,
     as_table: bool,
 ) -> tuple[Estimate, Design, Mean, Diagnosis]:
-    """The estimate of each mean; and the means as a flat stack, for a function of them."""
+    """Estimate the mean of each quantity, from one survey or several.
+
+    Returns the `Estimate`; the `Design` and the `Mean` of each quantity, stacked along one axis,
+    which a function of the means needs; and `checks`, with those of `level` and `bounds` added.
+    """
     dtype = jnp.result_type(*(x for s in surveys for x in (s.weight, s.values, s.over)))
     parts = [_in_order(answers) for answers in surveys]
     weight, *arrays = (jnp.concatenate(x).astype(dtype) for x in zip(*parts, strict=True))
@@ -188,10 +196,12 @@ def _in_order(answers: Answers) -> list[jax.Array]:
 
 
 def _evident_bounds(values: jax.Array, over: jax.Array, boolean: bool, as_table: bool) -> jax.Array:
-    """Those of a share, or of a difference of shares, for each quantity that is evidently one.
+    """The default bounds of each quantity: (0, 1) for a share, (−1, 1) for a difference of shares.
 
-    The arrays have shape (quantities, k), and the result (quantities, 2). Picks outside a group
-    are evidence too. `as_table` says that the quantities belong together, as a function's do.
+    A share has values / over of only 0 or 1, and a difference has −1 too. Anything else gets
+    (−inf, inf). `values` and `over` have shape (quantities, k), and the result (quantities, 2).
+    Picks outside a group are evidence too. `boolean` says that the values were given as True and
+    False, and `as_table` that the quantities belong together, as a function's do.
     """
     answered = jnp.isfinite(values) & jnp.isfinite(over)
     values, over = jnp.where(answered, values, 0), jnp.where(answered, over, 0)

@@ -1,4 +1,4 @@
-"""What a survey records of itself, and the columns in which users save that."""
+"""`SurveyInfo`: what a survey records of itself, and the columns in which users save that."""
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,10 @@ from ._cells import Array
 REQUIRED_COLUMNS = ("survey_weight", "survey_position", "survey_sample_size")
 OPTIONAL_COLUMNS = ("survey_id", "survey_pool")
 
-_BITS = 24  # of an id, which float32 and a spreadsheet then hold exactly
+_BITS = 24  # in an id or a fingerprint, so that float32 and spreadsheets hold it exactly
 _GOLDEN = 0x9E3779B1  # 2³² / φ, whose multiples modulo 2³² are spread evenly
 _CLEARLY = 1.0003  # a ratio of squared distances that is neither rounding nor a likely tie
-_FLIPPED_BITS = 2  # of a pool's fingerprint, that another machine's rounding may change
+_FLIPPED_BITS = 2  # how many bits of a fingerprint another machine's rounding may change
 
 
 @record
@@ -31,7 +31,7 @@ class SurveyInfo:
         position: Each pick's place from 0 to k − 1, in an order in which neighbours were drawn
             from alike rows, shape (k,).
         id: A number made from the key, by which `estimate` knows a survey that is passed twice.
-        pool: A fingerprint of the candidates, by which it knows surveys of different pools.
+        pool: A fingerprint of the candidates, by which `estimate` tells different pools apart.
     """
 
     inclusion: jax.Array = per_row()
@@ -61,7 +61,7 @@ def columns_of_info(info: SurveyInfo) -> dict[str, Array]:
 
 
 def id_of(key: jax.Array) -> jax.Array:
-    """A survey's id. Two keys have the same with probability 2⁻²⁴."""
+    """A survey's id: 24 random bits from its key. Two keys share one with probability 2⁻²⁴."""
     return (bits_at(key, jnp.zeros((), jnp.int32))[0] >> (32 - _BITS)).astype(jnp.int32)
 
 

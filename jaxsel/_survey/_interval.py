@@ -14,7 +14,9 @@ group, y_i and x_i are 0. The picks are in the order of their strata.
    lie at a bound, they move the mean by φ times its distance from that bound. Each end is at least
    so far out, for the largest φ that a sample could miss.
 
-Independent surveys are pooled by scaling each one's weights, with scales that sum to 1.
+Here t is Student's critical value for the level, and the bounds are the least and the most
+that y / x could be. A *member* is a pick whose y or x is not 0. Independent surveys are pooled by
+scaling each one's weights, with scales that sum to 1.
 """
 
 from typing import NamedTuple
@@ -32,19 +34,22 @@ SIDES = np.array([-1, 1], np.int32)  # towards the lower end, and the upper
 # A sample of an unbounded quantity mostly lacks the far tail, and so understates K / V. With this
 # factor, 95% intervals hold for a lognormal amount with σ = 2 at 300 labels; with 1, 90% do.
 _TAIL_FACTOR = 3
-_HEAVY = 0.9  # times a missed row's weight, from which a pick is among the heaviest
-_LEAST_AIMED = 5  # picks, below which a group may have weights of its own by chance
+# A pick is among the heaviest if its w − 1 is at least this share of a missed row's.
+_HEAVY = 0.9
+# A group with fewer picks may have a range of weights to itself by chance (see `_is_aim`).
+_LEAST_AIMED = 5
 _ROUNDING = 4  # units in the last place, by which ratios may differ and still be equal
-_LEAST_RESIDUAL = 1e-6  # in variances of a value. Below it, rounding decides.
+# The least variance of a residual y − m x, as a share of a value's. Below it, rounding decides.
+_LEAST_RESIDUAL = 1e-6
 
 
 @record
 class Design:
-    """One survey or several, laid end to end, each in the order of its strata."""
+    """The weights of one survey or of several, laid end to end, each in the order of its strata."""
 
     weight: jax.Array  # shape (k,), where k counts the picks of all the surveys
-    level: jax.Array
-    sizes: tuple[int, ...] = static()
+    level: jax.Array  # the confidence level, such as 0.95
+    sizes: tuple[int, ...] = static()  # each survey's number of picks
 
     def split(self, array: jax.Array) -> list[jax.Array]:
         """Each survey's part of an array, along its first axis."""
@@ -52,29 +57,33 @@ class Design:
 
     @property
     def freedom(self) -> float:
-        """The degrees of freedom of V. Differences that overlap are worth two thirds each."""
+        """V's degrees of freedom: Σ (2 k − 1) / 3. Differences overlap, so each counts 2 / 3."""
         return sum(2 * k - 1 for k in self.sizes) / 3
 
     def critical(self, freedom: jax.Array | float) -> jax.Array:
-        """Student's t², by Wallace's (1959) upper bound; or Cauchy's, which is exact at 1."""
+        """t², the squared two-sided critical value of Student's t at these degrees of freedom.
+
+        It is the lesser of Wallace's (1959) upper bound, and the exact value for 1 degree.
+        """
         wallace = freedom * jnp.expm1(ndtri((1 - self.level) / 2) ** 2 / (freedom - 0.5))
         return jnp.minimum(wallace, jnp.tan(jnp.pi / 2 * self.level) ** 2)
 
     def missable(self, picks: jax.Array) -> jax.Array:
-        """The largest share that so many random picks could all miss.
+        """φ: the largest share of the pool that so many random `picks` could plausibly all miss.
 
-        That is Wilson's limit. For a few picks it is too low, and the mid-p limit takes over.
+        That is Wilson's limit, t² / (t² + picks). For a few picks it is too low, and the mid-p
+        limit, 1 − (1 − level)^(1 / picks), takes over.
         """
         wilson = 1 / (1 + picks / self.critical(self.freedom))
         return jnp.maximum(wilson, -jnp.expm1(jnp.log1p(-self.level) / picks))
 
     def steps(self, terms: jax.Array) -> jax.Array:
-        """Differences between neighbouring terms, scaled so that their squares sum to V."""
+        """(u_{i+1} − u_i) √(k / (2 k − 2)) in each survey of k picks. The squares sum to V."""
         parts = zip(self.split(terms), self.sizes, strict=True)
         return jnp.concatenate([jnp.diff(u, axis=0) * (k / (2 * k - 2)) ** 0.5 for u, k in parts])
 
     def deviation_and_slope(self, terms: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """√V and K / V, for terms of shape (k,)."""
+        """Step 2: the standard error √V, and K / V, from the error terms u, of shape (k,)."""
         unit = safe_divisor(jnp.abs(terms).max())  # so that no cube overflows
         terms = terms / unit
         variance = jnp.sum(self.steps(terms) ** 2)
@@ -87,24 +96,35 @@ class Design:
 class Mean(NamedTuple):
     """One quantity's estimate, with what is needed to estimate a function of it.
 
-    Pairs are for the lower end and the upper.
+    Attributes:
+        mean: m, or NaN if T is 0, as for a group with no picks.
+        ends: Shape (2,). The lower and the upper end of the interval.
+        standard_error: √V.
+        terms: Shape (k,). The error terms u.
+        stretch: Shape (k,). A factor on each u, which makes up for its being measured from m rather
+            than from the true mean.
+        shifts: Shape (k,). How far the mean would move if a missed share φ were like that pick.
+        freedom: The degrees of freedom for t.
+        bounded: Shape (2,). Whether the lower and the upper bound are finite.
+        constant: Whether y / x is the same for all members.
     """
 
     mean: jax.Array
-    ends: jax.Array  # shape (2,)
+    ends: jax.Array
     standard_error: jax.Array
-    terms: jax.Array  # u, shape (k,)
-    stretch: jax.Array  # the factor on each u that makes up for measuring it from m, shape (k,)
-    shifts: jax.Array  # how far missed rows like each pick could move the mean, shape (k,)
+    terms: jax.Array
+    stretch: jax.Array
+    shifts: jax.Array
     freedom: jax.Array
-    bounded: jax.Array  # shape (2,)
-    constant: jax.Array  # whether all its answers are equal
+    bounded: jax.Array
+    constant: jax.Array
 
 
 def mean_of(design: Design, values: jax.Array, over: jax.Array, bounds: jax.Array) -> Mean:
-    """Steps 1 to 4, for y and x of shape (k,), and bounds on y / x of shape (2,)."""
+    """Steps 1 to 4, for y = `values` and x = `over`, of shape (k,), and (least, most) `bounds`."""
     members, constant = (over != 0) | (values != 0), is_constant(values, over)
     scales, missed_weight = _scales(design, members, constant)
+    # `others` is w − 1: how many rows a pick stands for besides itself.
     weight, others = scales * design.weight, scales * (design.weight - 1)
 
     total = jnp.sum(weight * over)
@@ -125,7 +145,8 @@ def mean_of(design: Design, values: jax.Array, over: jax.Array, bounds: jax.Arra
     bounded = jnp.isfinite(bounds)
     margins = score_margins(design, stretch * terms, freedom, bounded, binary * pick_share)
 
-    typical = jnp.sum(shares * x)  # a member's x
+    # Step 4. `missable` is φ, and `missed` is how far it could move the mean on each side.
+    typical = jnp.sum(shares * x)  # a member's x / T, on average
     missable = design.missable(1 / jnp.maximum(missed_weight * typical, pick_share))
     shifts = missable * (y - mean * x) / safe_divisor(typical)
     # Rows hide best among the heaviest picks, which may be further from a bound than m is.
@@ -174,7 +195,7 @@ def score_margins(
 
 
 def _scales(design: Design, members: jax.Array, constant: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The scale of each pick's survey; and the scaled w − 1 of a member that they all missed.
+    """Each pick's scale, shape (k,); and the scaled w − 1 of a member that every survey missed.
 
     A survey's variance follows its typical weight, so its scale is in inverse proportion to that.
     Surveys of one design thus count by their sizes, and an aimed one counts most in its aim.

@@ -11,12 +11,16 @@ from .._core.tracing import is_traced
 from ._info import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, is_one_pool
 from ._sheet import Answers, Sheet
 
-_STANDARD_ERRORS = 6  # by which two estimates of one pool's size may differ
+_STANDARD_ERRORS = 6  # how far apart two estimates of one pool's size may be
 _ROUNDING = 1e-3  # the share of a weight that a spreadsheet may have rounded away
 
 
 def check_poolable(sheets: list[Sheet], answers: list[Answers]) -> Diagnosis:
-    """Check each pair by its ids. Sheets of version 1 have none, and are judged by content."""
+    """Check that no two surveys are the same draw, and that all are of one pool.
+
+    A sheet is one survey's saved columns. Two are compared by their `survey_id` and `survey_pool`.
+    Sheets of version 1 lack those, and are judged by their content.
+    """
     shapes = {x.shape for x in answers}
     if len(shapes) > 1:
         raise SelectionError(
@@ -77,7 +81,7 @@ def _are_copies(first: Sheet, second: Sheet, ours: Answers, theirs: Answers) -> 
 
 
 def _sizes_agree(first: Sheet, second: Sheet) -> bool:
-    """Whether the sums of their weights could be estimates of one pool's size."""
+    """Whether two sheets' sums of weights, each an estimate of its pool's size, are close."""
     weights = [
         np.asarray(x.weight, float)[np.argsort(np.asarray(x.position))] for x in (first, second)
     ]

@@ -1,4 +1,7 @@
-"""Reading one survey for `estimate`: its saved columns, and what was found at its picks."""
+"""Reading one survey for `estimate`: its saved columns, and the answers found at its picks.
+
+A *sheet* is a table with a row for each pick, and the columns of `SurveyInfo.columns`.
+"""
 
 import itertools
 import re
@@ -16,34 +19,38 @@ from .._core.tracing import is_traced, namespace
 from ._cells import Array, as_numbers, matches
 from ._info import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, SurveyInfo, columns_of_info
 
-_LISTED = 8  # of a table's columns, in a message
-_INDEXED = "Series", "DataFrame"  # of pandas' classes
+_LISTED = 8  # how many of a table's columns a message names
+_INDEXED = "Series", "DataFrame"  # the pandas classes that have an index
 
 
 class Sheet(NamedTuple):
-    """A survey's own columns, as numbers of shape (k,). A table's empty rows are left out."""
+    """A survey's own columns, as numbers of shape (k,). A table's empty rows are left out.
+
+    `weight` and `position` are the columns `survey_weight` and `survey_position`.
+    """
 
     weight: Array
     position: Array
-    size: Array
-    id: Array | None  # one number; None in a sheet of version 1
-    pool: Array | None  # likewise
+    size: Array  # `survey_sample_size`: how many picks the survey had when it was drawn
+    id: Array | None  # `survey_id`, as one number; None in a sheet of version 1
+    pool: Array | None  # `survey_pool`, as one number; None in a sheet of version 1
     rows: np.ndarray  # where each pick stands in the table
     length: int  # of the table, with its empty rows
-    columns: dict[str, Any]  # all of the table's, unread, by their tidied names
+    columns: dict[str, Any]  # all of the table's, unread, by names in lower case with underscores
 
 
 @record
 class Answers:
-    """One survey, ready for the arithmetic.
+    """One survey's weights and positions, shape (k,), with `estimate`'s arguments as numbers.
 
-    `values`, `over` and `within` have one number of axes, the first for the picks, and broadcast.
+    `values`, `over` and `within` have the same number of axes, the first for the picks, and they
+    broadcast together. `over` and `within` are 1 if they were not given.
     """
 
     weight: Array
     position: Array
     values: Array  # may be NaN outside `within`
-    over: Array  # likewise
+    over: Array  # may be NaN outside `within`
     within: Array
     boolean: bool = static()  # whether the values were given as True and False
 
@@ -175,7 +182,7 @@ def read_answers(
 
 
 def _per_pick(value: Any, name: str, sheet: Sheet) -> Array:
-    """An argument's cells, without those in the table's empty rows."""
+    """An argument as an array of shape (k, ...), without its cells in the table's empty rows."""
     cells, k = as_array(value), len(sheet.rows)
     if cells.shape[:1] not in ((k,), (sheet.length,)):
         raise SelectionError(
@@ -207,7 +214,7 @@ def _with_equal_axes(cells: dict[str, Array]) -> dict[str, Array]:
 
 
 def _check_answers(answers: Answers, given: Container[str], rows: np.ndarray) -> Diagnosis:
-    """The checks on the arguments whose names are `given`."""
+    """Check that no value is missing, and that `within` and `over`, if `given`, make sense."""
     values, over, within = map(_on_host, (answers.values, answers.over, answers.within))
     xp = namespace(values, over, within)
 
@@ -248,7 +255,7 @@ def _check_answers(answers: Answers, given: Container[str], rows: np.ndarray) ->
 
 
 def _at(array: Array, rows: np.ndarray) -> Array:
-    """Some rows of an array; and with no work if it has no others."""
+    """`array[rows]` for rising `rows`; or the array itself, untouched, if they are all of it."""
     return array if len(array) == len(rows) else array[rows]
 
 

@@ -1,4 +1,27 @@
-"""A random sample that is spread over the pool."""
+"""`survey`: a stratified random sample with known probabilities, spread over the pool.
+
+The *candidates* are the valid, unlabelled rows. Candidate i is drawn with a probability π_i > 0,
+where Σ π_i = k, and then has the weight 1 / π_i. An estimate from those weights is sound for any
+order and any π. Steps 1 to 4 serve only to lower its variance.
+
+1. Give each row a point: its coordinates under the kernel, or for a graph, noise that has been
+   averaged along the edges.
+2. Take up to 32,768 candidates as *anchors*, and find each one's 10 nearest. Every other candidate
+   joins an anchor near it (`_anchors.py`).
+3. Average the anchors' points over their neighbours, and split them again and again by 2-means.
+   That gives an order in which neighbours are alike (`_bisection.py`).
+4. Give each candidate a *rate*, to which π_i is proportional until it reaches 1. The rates are
+   equal by default. With `probabilities` they are higher where the classifier may be wrong, and
+   with `importance` where that is high. The rows are then sorted into bands of like confidence or
+   importance first, and by step 3's order within a band (`_design.py`).
+5. Lay the π_i end to end in that order, and cut the line into k *strata* of length 1. Draw one row
+   from each by the ordered pivotal method (Deville and Tillé 1998), which keeps each π_i exact and
+   never draws a row twice, even one that straddles two strata (`_draw.py`).
+6. Shuffle the picks. Record each one's weight and the number of its stratum, since `estimate` takes
+   the variance from the differences between neighbouring strata.
+
+Only steps 5 and 6 use the key.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +44,7 @@ from ._design import design
 from ._draw import Tickets, allot, draw
 from ._info import SurveyInfo, fingerprint_of, id_of
 
+# A graph's points: their number of columns, and the rounds of averaging that make them.
 _SIGNALS, _SIGNAL_STEPS = 16, 12
 
 
@@ -67,11 +91,14 @@ def survey(
 
 @dataclass(frozen=True, kw_only=True)
 class _OptionalProbabilities(Probabilities):
+    """The keyword `probabilities`, which may here be left out."""
+
     def read(self, value: Any, name: str, size: int = 0) -> Any:
         return None if value is None else super().read(value, name, size)
 
 
 def _bind(source: Any, valid: jax.Array) -> Bound:
+    """Check the valid rows. A `Graph` stays a graph; other data becomes a kernel on points."""
     is_graph = isinstance(source, Graph)
     return bind_compiled(source, valid, True) if is_graph else bind_points(source, valid)
 
@@ -86,6 +113,7 @@ def _survey(
     probabilities: jax.Array | None,
     importance: jax.Array | None,
 ) -> Picks:
+    """Steps 1 to 6. `k` is the padded number of slots, and `pool.k` the true number of picks."""
     # Not `pool.candidates`, which leaves out empty rows: an estimate has to speak for those too.
     candidates = pool.valid & ~pool.labeled
     on_graph = isinstance(kernel, SparseSimilarities)
@@ -101,7 +129,11 @@ _fingerprint = stage(work="light")(fingerprint_of)
 
 @stage()
 def _graph_points(graph: Any) -> jax.Array:
-    """Noise, averaged along the edges until rows that are well linked have nearly the same."""
+    """Points for a graph's rows, shape (n, `_SIGNALS`), that are near if they are well linked.
+
+    They start as uniform noise x. Each step is x ← (x + 3 D⁻¹ W x) / 4, where W holds the graph's
+    similarities and D their row sums.
+    """
     links, places = graph.entries(), jnp.arange(graph.size * _SIGNALS).reshape(-1, _SIGNALS)
     noise = uniforms_at(jax.random.key(0), places, graph.edges.values.dtype) - 0.5
     degrees = safe_divisor(links.matmul(jnp.ones_like(noise[:, :1])))
@@ -118,7 +150,10 @@ def _arrange(
     probabilities: jax.Array | None,
     importance: jax.Array | None,
 ) -> tuple[jax.Array, Tickets, jax.Array]:
-    """The rows in order, their tickets in that order, and each row's probability."""
+    """Steps 3 and 4, and the probabilities π, which do not depend on the key.
+
+    Returns the rows in order, their `Tickets` (π as whole numbers) in that order, and π by row.
+    """
     order, rates = design(anchors, candidates, k, probabilities, importance)
     tickets = allot(rates[order], k)
     chances = tickets.held.astype(rates.dtype) / tickets.per_stratum
@@ -135,6 +170,7 @@ def _sample(
     k: jax.Array,
     slots: int,
 ) -> Picks:
+    """Steps 5 and 6: the picks of `k` strata in random order, in an array of length `slots`."""
     drawing, shuffling = jax.random.split(key)
     # Shuffled, so that a labeller who tires or drifts does not do so on one kind of row.
     strata = jnp.arange(slots, dtype=jnp.int32)
