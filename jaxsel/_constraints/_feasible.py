@@ -1,4 +1,16 @@
-"""Meeting several quotas or budgets at once, where looking ahead at each is not enough."""
+"""Finding a set of rows that meets several quotas or budgets at once, by an integer programme.
+
+A greedy search looks ahead at each constraint alone, so with several it can reach a dead end.
+SciPy's `milp` (HiGHS) then solves this on the host, for x_i ∈ {0, 1} over the candidates:
+
+    maximise    Σ (1 + near_i) x_i
+    subject to  Σ x_i = k, or Σ x_i ≤ k if there is a budget
+                lower_g ≤ Σ_{i in group g} x_i ≤ upper_g    for each group of each quota
+                Σ cost_i x_i ≤ total                        for each budget
+
+`near` is the mask of the failed search's picks, so that most of them are kept. The caller then
+searches again, among the solution's rows alone. `limits` is a `Limits`, from `_limits.py`.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,21 +23,21 @@ from .._core.status import Diagnosis, Status, require
 from ._amounts import value_of
 
 _SECONDS = 60  # for the integer programme; those met in practice take a fraction of one
-_SECONDS_TO_EXPLAIN = 5  # after a failure
+_SECONDS_TO_EXPLAIN = 5  # for the programme that only decides which error to report
 _MOST_ROWS = 5000  # beyond this, only the cheapest rows of each combination of groups take part
-_MARGIN = 1e-5  # of a total, beyond HiGHS's tolerance
+_MARGIN = 1e-5  # the share of a total that is held back if HiGHS's tolerance overspent it
 _SOLVED, _OUT_OF_TIME, _INFEASIBLE = 0, 1, 2  # SciPy's statuses
 
 
 def feasible_near(
     needed: jax.Array, near: jax.Array, candidates: jax.Array, k: Any, limits: Any
 ) -> jax.Array:
-    """If `needed`, a subset that meets the limits and keeps most of `near`. Else the candidates."""
+    """`nearest_feasible` from compiled code. Unless it is `needed`, the result is `candidates`."""
     return _on_host_if(needed, nearest_feasible, candidates, near, candidates, k, limits)
 
 
 def nearest_feasible(near: np.ndarray, candidates: np.ndarray, k: Any, limits: Any) -> np.ndarray:
-    """`feasible_near`, in NumPy. If there is no such subset, the candidates."""
+    """The mask of a solution that keeps most of `near`; or `candidates` if none is found."""
     for margin in (0, _MARGIN):
         chosen = _solve(near, candidates, k, limits, margin, _SECONDS)[0]
         if chosen is None:
@@ -36,7 +48,7 @@ def nearest_feasible(near: np.ndarray, candidates: np.ndarray, k: Any, limits: A
 
 
 def check_feasible(failed: jax.Array, candidates: jax.Array, k: Any, limits: Any) -> Diagnosis:
-    """Why a search has `failed`: there is no selection, or it is too hard to find."""
+    """If a search has `failed`, say whether no selection exists or the solver ran out of time."""
 
     def outcome(candidates: np.ndarray, k: Any, limits: Any) -> np.int32:
         nothing = np.zeros_like(candidates)
@@ -56,10 +68,13 @@ def check_feasible(failed: jax.Array, candidates: jax.Array, k: Any, limits: Any
 
 
 def in_float64(amount: np.ndarray) -> np.ndarray:
+    """A cost or total as one float64, from the float parts along its last axis."""
     return value_of(amount.astype(np.float64))
 
 
 def _on_host_if(needed: jax.Array, function: Callable[..., Any], default: Any, *args: Any) -> Any:
+    """`function(*args)` on NumPy arrays if `needed`, and otherwise `default`, of the same shape."""
+
     def call(*arrays: Any) -> Any:
         # Under `vmap`, both branches run.
         needed, default, *args = jax.tree.map(np.asarray, arrays)
@@ -105,6 +120,10 @@ def _solve(
 
 
 def _cheapest_of_each_kind(rows: np.ndarray, k: int, limits: Any) -> np.ndarray:
+    """The k cheapest of these rows for each combination of groups, which is all that k picks need.
+
+    With several budgets, the costs are added up, so a solution may be lost.
+    """
     codes = np.column_stack([quota.codes[rows] for quota in limits.quotas])
     kinds = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
     costs = sum((in_float64(x.costs[rows]) for x in limits.budgets), np.zeros(len(rows)))

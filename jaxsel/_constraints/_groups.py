@@ -1,4 +1,8 @@
-"""Finding the groups that the keys of a quota's bounds name."""
+"""Matching the keys of a quota's bounds, as in `at_most={"a": 2}`, to the rows' groups.
+
+A key and a group may be one value in different types, such as a `datetime.date` and a
+`numpy.datetime64`.
+"""
 
 import datetime
 import numbers
@@ -16,16 +20,17 @@ _NUMBER, _ZONED = "a number", "a time with a zone"
 
 
 class Grouping(NamedTuple):
-    """The rows' groups, followed by those that only a key names."""
+    """The groups, numbered from 0: those of the rows, and any that only a key names."""
 
-    codes: Any  # each row's group, or −1
+    codes: Any  # shape (n,): each row's group, or −1 if it is missing
     places: Any  # each key's group
-    size: int
-    names: tuple[Any, ...] | None = None
-    column: str | None = None
+    size: int  # how many groups there are, or if they are traced, could be
+    names: tuple[Any, ...] | None = None  # for messages; None if the groups are traced
+    column: str | None = None  # the name of the column that held the groups, for messages
 
 
 def find_groups(groups: Any, keys: list[Any]) -> Grouping:
+    """Number the rows' `groups`, and find each key's. A key that no row has gets a new group."""
     if is_traced(groups):
         return _find_traced(as_array(groups), keys)
     codes, present, column, dtype, has_zone = read_classes(groups, "groups")
@@ -50,7 +55,7 @@ def find_groups(groups: Any, keys: list[Any]) -> Grouping:
 
 
 def _find_traced(groups: Any, keys: list[Any]) -> Grouping:
-    """Static shapes leave room for a group a row, and one for each key."""
+    """`find_groups` for traced numbers. Shapes are static, so each row and key has room for one."""
     if groups.ndim != 1:
         raise SelectionError(f"groups must be 1-D, with one for each row, not {groups.shape}.")
     groups = groups.astype(jnp.int32) if groups.dtype == bool else groups
@@ -67,6 +72,7 @@ def _find_traced(groups: Any, keys: list[Any]) -> Grouping:
 
 
 def _plain(name: Any) -> Any:
+    """A group's name as a Python int, bool, float or string."""
     if isinstance(name, np.integer | np.bool_):
         return name.item()
     return float(str(name)) if isinstance(name, float | np.floating) else str(name)
@@ -81,7 +87,7 @@ def _check_kind(key: Any, kind: str) -> None:
 
 
 def _kind(name: Any) -> str:
-    """Names of different kinds are never equal."""
+    """The kind of a group's name, in words for a message. Names of different kinds never match."""
     if isinstance(name, datetime.timedelta | np.timedelta64):
         return "a duration"
     if isinstance(name, datetime.date | np.datetime64):
@@ -94,7 +100,7 @@ def _kind(name: Any) -> str:
 
 
 def _identity(name: Any) -> Any:
-    """What is equal, and hashes alike, for one value in the types of different libraries."""
+    """A form of a name that is equal, and hashes alike, whichever library's type it came in."""
     if hasattr(name, "to_numpy"):  # a time of pandas, which has nanoseconds
         name = name.to_numpy()
     elif isinstance(name, datetime.datetime) and name.tzinfo is not None:

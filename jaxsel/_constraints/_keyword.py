@@ -16,7 +16,7 @@ from ._limits import Costs, Groups, Limits
 from ._stated import Budget, Quota
 
 _COSTS, _TOTAL = PerRow(at_least=0), Real(at_least=0)
-_ROUNDING_ROOM = 1.01  # for a long sum in float32
+_ROUNDING_ROOM = 1.01  # a factor on the total, for the rounding of a long sum in float32
 _MOST_WHOLE = 2.0**53  # beyond this every float64 is whole, however it was rounded
 
 
@@ -39,7 +39,7 @@ class Constraints(PoolKeyword):
     `greedy` keeps to them. A result that does not is refused.
     """
 
-    _cuts_k: ClassVar[bool] = False
+    _cuts_k: ClassVar[bool] = False  # whether k is lowered to the room that the quotas leave
 
     def convert(self, value: Any, name: str, size: int) -> Any:
         listed = tuple(value) if isinstance(value, list | tuple) else (value,)
@@ -58,6 +58,10 @@ class Constraints(PoolKeyword):
         return listed or None
 
     def restrict(self, value: Any, pool: Pool) -> tuple[Pool, Diagnosis]:
+        """The pool with its `limits`, and the checks that each constraint alone can be met.
+
+        With a budget, k is only the most picks allowed, and is lowered to what could be afforded.
+        """
         xp = namespace(pool)
         budgets = [_as_costs(each, pool) for each in value if isinstance(each, Budget)]
         if budgets:
@@ -75,12 +79,16 @@ class Constraints(PoolKeyword):
 
 
 class ConstraintsUpToK(Constraints):
-    """The same, but a k that a quota has no room for is cut down, and not refused."""
+    """`Constraints`, except that a k for which a quota has no room is lowered, and not refused."""
 
     _cuts_k = True
 
 
 def _as_costs(budget: Budget, pool: Pool) -> tuple[Costs, Diagnosis]:
+    """A checked budget as exact amounts (see `_amounts.py`), with no cost outside the candidates.
+
+    Unless all costs are whole numbers, the total is raised by the budget's allowance for rounding.
+    """
     xp = namespace(budget, pool)
     rows = Rows(len(pool.valid), pool.candidates, budget._costs.dtype)
     with np.errstate(invalid="ignore"):
@@ -98,12 +106,17 @@ def _as_costs(budget: Budget, pool: Pool) -> tuple[Costs, Diagnosis]:
 
 
 def _affordable(budget: Costs, pool: Pool) -> Any:
+    """An upper bound on the number of picks: how many of the cheapest rows fit, and at least 1."""
     xp = namespace(budget, pool)
     totals = xp.cumsum(xp.sort(xp.where(pool.candidates, value_of(budget.costs), np.inf)))
     return xp.maximum(xp.sum(totals <= _ROUNDING_ROOM * value_of(budget.total), dtype=np.int32), 1)
 
 
 def _as_groups(quota: Quota, pool: Pool, may_fall_short: bool) -> tuple[Groups, Diagnosis]:
+    """A checked quota, with each group's bounds capped at its number of candidates.
+
+    If `may_fall_short`, it is no fault that the upper bounds leave room for fewer than k picks.
+    """
     xp, known, count = namespace(quota, pool), quota._codes >= 0, len(quota._lower)
     codes = xp.maximum(quota._codes, 0)
 
@@ -112,6 +125,7 @@ def _as_groups(quota: Quota, pool: Pool, may_fall_short: bool) -> tuple[Groups, 
         return xp.bincount(codes, (rows & known).astype(np.int32), **lengths).astype(np.int32)
 
     def for_each(holds: Any, template: str, numbers: Any) -> Diagnosis:
+        """Require `holds` of every group. The message gets the first that fails, and its number."""
         group, message = xp.argmin(holds), _AboutGroup(template, quota._names)
         return require(holds.all(), Status.INVALID_ARGUMENT, message, group, numbers[group])
 

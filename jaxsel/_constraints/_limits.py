@@ -1,8 +1,19 @@
-"""Which picks keep a selection able to meet its constraints.
+"""Which picks keep a selection able to meet its quotas and budgets.
 
-Each rule looks ahead: a pick must leave enough slots and money for the groups still below their
-bound. That is exact for one quota and one budget. `chosen` is the mask of the picks so far, and
-`left` that of the candidates still open.
+A quota gives each group a lower and an upper bound on its picks. A group is *in need* while it is
+below its lower bound. Its *reserved* rows are the cheapest open ones that would bring it there. A
+row may be picked next if:
+
+1. Its group is below its upper bound.
+2. Its group is in need, or more picks remain than all the groups in need require.
+3. Its cost fits what is unspent.
+4. The rows that would then be reserved still fit too.
+
+This looking ahead is exact for one quota and one budget: a search that obeys it never reaches a
+dead end. With more, each is judged alone, and `_feasible.py` repairs a dead end.
+
+Throughout, `chosen` is the mask of the picks so far, and `left` that of the candidates still open.
+Costs are *amounts*: floats along a last axis that add up exactly (see `_amounts.py`).
 """
 
 from dataclasses import replace
@@ -19,43 +30,59 @@ from .._core.status import Diagnosis, Status, healthy, require
 from ._amounts import fits, only, times_power_of_two, value_of
 from ._feasible import check_feasible
 
-UNBOUNDED = int(np.iinfo(np.int32).max)
-_ORDER_OF_SUM = 2.0**-42  # of the total, for each pick
-_COST_WEIGHT = 4  # of a log cost against log odds, so that a shortlist is mostly of cheap rows
+UNBOUNDED = int(np.iinfo(np.int32).max)  # the upper bound of a group that has none
+_ORDER_OF_SUM = 2.0**-42  # how far each pick's rounding may overspend, in a budget's own units
+# A shortlist ranks by log odds − 4 log cost, so that it is mostly of cheap rows.
+_COST_WEIGHT = 4
 
 
 @record
 class Groups:
-    """A quota."""
+    """A quota, as arrays.
+
+    Attributes:
+        codes: Shape (n,). Each row's group, numbered from 0.
+        lower: The fewest picks from each group.
+        upper: The most picks from each group.
+    """
 
     codes: jax.Array = per_row()
     lower: jax.Array = unsized()
     upper: jax.Array = unsized()
 
     def totals(self, values: jax.Array) -> jax.Array:
+        """The sum of per-row `values` within each group. For a mask, that is a count."""
         values = values.astype(jnp.int32) if values.dtype == bool else values
         return jax.ops.segment_sum(values, self.codes, len(self.lower))
 
     def needed(self, chosen: jax.Array) -> jax.Array:
+        """How many more picks each group needs to reach its lower bound."""
         return jnp.maximum(self.lower - self.totals(chosen), 0)
 
 
 @record
 class Costs:
-    """A budget, as amounts in units of 2 ** exponent."""
+    """A budget, as arrays.
+
+    Attributes:
+        costs: Shape (n, 4). Each row's cost, as an amount in units of 2 ** exponent.
+        total: Shape (4,). The most to spend, in the same form.
+        exponent: That of the caller's total, so that the total is about 1 in these units.
+    """
 
     costs: jax.Array = per_row()
     total: jax.Array = unsized()
     exponent: jax.Array
 
     def spent(self, rows: jax.Array) -> jax.Array:
+        """The total cost of the rows in a mask, as an amount."""
         return only(self.costs, rows).sum(axis=0)
 
     def unspent(self, chosen: jax.Array) -> jax.Array:
         return self.total - self.spent(chosen)
 
     def order(self, codes: jax.Array) -> jax.Array:
-        """The rows by group, and then by cost."""
+        """The row numbers, sorted by their groups' `codes`, and then by exact cost."""
         rounded = value_of(self.costs)
         return jnp.lexsort((value_of(self.costs.at[:, 0].add(-rounded)), rounded, codes))
 
@@ -72,7 +99,7 @@ class _WithAmounts:
 
 @record
 class Limits:
-    """All the constraints of a call."""
+    """All the constraints of a call. `allowed` and `accepts` need it to be `prepared` first."""
 
     quotas: tuple[Groups, ...]
     budgets: tuple[Costs, ...]
@@ -80,6 +107,7 @@ class Limits:
 
     @property
     def looks_ahead_exactly(self) -> bool:
+        """Whether a search that picks only `allowed` rows can never reach a dead end."""
         return len(self.quotas) == 0 or (len(self.quotas) == 1 and len(self.budgets) <= 1)
 
     def prepared(self) -> "Limits":
@@ -88,12 +116,12 @@ class Limits:
         return replace(self, _orders=orders)
 
     def shares(self) -> jax.Array | float:
-        """Each row's cost as a share of the budgets, kept above zero."""
+        """Each row's Σ cost / total over the budgets, kept above zero; or 1 with no budget."""
         shares = sum(value_of(x.costs) / safe_divisor(value_of(x.total)) for x in self.budgets)
         return jnp.maximum(shares, 1e-9) if self.budgets else 1.0
 
     def allowed(self, chosen: jax.Array, left: jax.Array, k: Any) -> jax.Array:
-        """The rows that may be picked next."""
+        """The mask of the rows that may be picked next, by rules 1 to 4, out of at most k picks."""
         slots = k - chosen.sum()
         allowed = left & (slots > 0)
         for quota in self.quotas:
@@ -113,9 +141,11 @@ class Limits:
     def accepts(
         self, chosen: jax.Array, left: jax.Array, k: Any, rows: jax.Array, offered: jax.Array
     ) -> jax.Array:
-        """Which of the `offered` ones among `rows`, best first, may all be picked at once.
+        """Which of several rows may all be picked at once, as a mask over `rows`.
 
-        They must each be `allowed`. The first always is accepted.
+        `rows` holds row numbers, best first, and `offered` masks those that are proposed. Each of
+        them must be `allowed` on its own. Earlier ones have priority, and the first is always
+        accepted.
         """
         slots, accepted, needy = k - chosen.sum(), offered, []
         for quota in self.quotas:
@@ -139,7 +169,10 @@ class Limits:
         return jnp.where((accepted & first).any(), accepted, first)
 
     def swaps(self, picks: jax.Array, rows: jax.Array) -> jax.Array:
-        """Whether each of `rows` may take each slot of picks that meet the constraints."""
+        """Whether each of `rows` may replace each of `picks`, in one swap. Shape (rows, picks).
+
+        The picks must meet the constraints. An empty slot among them holds n, and may be filled.
+        """
         size = len(self.quotas[0].codes if self.quotas else self.budgets[0].costs)
         chosen, filled = as_mask(picks, size), picks < size
         allowed = jnp.ones((len(rows), len(picks)), bool)
@@ -154,13 +187,20 @@ class Limits:
         return allowed
 
     def may_replace(self, rows: jax.Array, picks: jax.Array) -> jax.Array:
-        """Whether each row can take its pick's place, whatever other swaps are made with it."""
+        """Whether `rows[i]` may replace `picks[i]`, whatever other swaps are made with it.
+
+        That holds if it is in the same groups, and costs no more.
+        """
         same = [quota.codes[rows] == quota.codes[picks] for quota in self.quotas]
         cheap = [fits(budget.costs[rows], budget.costs[picks]) for budget in self.budgets]
         return jnp.stack(same + cheap).all(axis=0)
 
     def shortlist(self, odds: jax.Array, among: jax.Array, count: Any, multiple: int) -> jax.Array:
-        """About `count` rows with high log odds, within a `multiple` of the quotas' bounds."""
+        """A mask of about `count` of the rows `among`, which have high log `odds` and low costs.
+
+        Each group's share of it lies within `multiple` times the quotas' bounds, so that a search
+        among these rows has a choice in every group.
+        """
 
         def times(bound: jax.Array) -> jax.Array:
             return jnp.where(bound > UNBOUNDED // multiple, UNBOUNDED, multiple * bound)
@@ -175,6 +215,7 @@ class Limits:
         return nothing.at[order].set(listed)
 
     def met(self, chosen: jax.Array, k: Any) -> jax.Array:
+        """Whether the picks meet every constraint, and unless there is a budget, number k."""
         met = jnp.bool_(True) if self.budgets else chosen.sum() == k
         for quota in self.quotas:
             counts = quota.totals(chosen)
@@ -185,7 +226,7 @@ class Limits:
         return met
 
     def check(self, indices: jax.Array, pool: Pool) -> Diagnosis:
-        """The last word on a selection, whichever search made it."""
+        """Check the final picks, whichever search made them, and if they fail, say why."""
         met = self.met(as_mask(indices, len(pool.valid)), pool.k)
         checks, nothing = healthy(), jnp.zeros_like(pool.valid)
         for budget, orders in zip(self.budgets, self.prepared()._orders, strict=True):
@@ -211,13 +252,17 @@ class Limits:
 
 
 def as_mask(indices: jax.Array, size: int) -> jax.Array:
+    """The mask of shape (size,) that is True at `indices`. Those from `size` on are ignored."""
     return jnp.zeros(size, bool).at[indices].set(True, mode="drop")
 
 
 def _cheapest(
     quota: Groups, order: jax.Array, chosen: jax.Array, left: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The cheapest rows that would bring every group up to its bound; each one's first and last."""
+    """Three masks: the reserved rows; the cheapest of them in each group; and the dearest.
+
+    `order` lists the rows by group and then by cost.
+    """
     ranks, needed = _ranks_within(quota.codes, left, order), quota.needed(chosen)[quota.codes]
     reserved = left & (ranks < needed)
     return reserved, reserved & (ranks == 0), reserved & (ranks == needed - 1)

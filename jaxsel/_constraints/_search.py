@@ -1,4 +1,13 @@
-"""Searching under constraints: several greedy passes, of which the best that meets them is kept."""
+"""Searching under constraints: several greedy passes, of which the best that meets them is kept.
+
+1. Run one greedy pass, which picks only rows that the constraints allow. If they never ruled out a
+   candidate, no other ranking is tried.
+2. If the gains add up to the objective and there is a budget, run passes that rank by gain / cost
+   and by gain / √cost too (Leskovec et al. 2007; https://doi.org/10.1145/1281192.1281239).
+3. If the gains add up and there are few candidates, repeat each pass with every other first pick.
+4. If no pass met the constraints, and there are several, find a set of rows that does by an integer
+   programme (`_feasible.py`), and run a last pass among those.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,24 +30,31 @@ _RESTART_UP_TO = 64  # with this few candidates, each is also tried as the first
 class Pass(NamedTuple):
     """The outcome of one greedy pass."""
 
-    indices: jax.Array
-    gains: jax.Array
+    indices: jax.Array  # the picks, with n in an empty slot
+    gains: jax.Array  # what each pick added to the objective
     hindered: jax.Array  # whether the constraints ever ruled a candidate out
 
 
-# Given a pool with prepared limits, a divisor for the gains, and rows that may not come first.
+# One pass: `search(pool, divisor, barred)`. The pool's limits are prepared, rows are ranked by gain
+# / divisor, and those of the mask `barred` may not be the first pick.
 Search = Callable[[Pool, Any, jax.Array], Pass]
 
 
 class _Progress(NamedTuple):
-    number: jax.Array
+    """The state between passes."""
+
+    number: jax.Array  # how many passes have run
     best: Pass
-    met: jax.Array
-    tried_first: jax.Array
+    met: jax.Array  # whether any pass met the constraints
+    tried_first: jax.Array  # a mask of the first picks of the passes with the current power
 
 
 def constrained(search: Search, pool: Pool, additive: bool, restarts: bool = True) -> Pass:
-    """Picks that meet `pool.limits`, if there are any. `additive` gains sum to the objective."""
+    """The best of the passes of `search` that meet `pool.limits`; or the first, if none does.
+
+    `additive` says that a pass's gains sum to its objective, so that passes can be compared.
+    `restarts` allows step 3.
+    """
     limits: Limits = pool.limits.prepared()
     pool, size, count = replace(pool, limits=limits), len(pool.valid), pool.candidates.sum()
     powers = jnp.array(_POWERS if limits.budgets and additive else _POWERS[:1], jnp.float32)
@@ -77,9 +93,12 @@ def constrained(search: Search, pool: Pool, additive: bool, restarts: bool = Tru
 
 
 def first_allowed(order: jax.Array, pool: Pool, slots: int) -> jax.Array:
-    """Go through the rows in a given order, and take each that the constraints allow."""
+    """Go through the rows in `order`, and take each that the constraints allow, up to `pool.k`.
+
+    The result has shape (slots,), with n in an empty slot.
+    """
     size = len(order)
-    State = tuple[jax.Array, jax.Array, jax.Array]
+    State = tuple[jax.Array, jax.Array, jax.Array]  # the picks, their mask, the rows now allowed
 
     def search(pool: Pool, divisor: Any, barred: jax.Array) -> Pass:
         def allowed(chosen: jax.Array) -> jax.Array:

@@ -16,7 +16,7 @@ from ._amounts import as_terms
 from ._groups import Grouping, find_groups
 from ._limits import UNBOUNDED
 
-_LEAST_ROUNDING = 1e-12  # of a total, for the caller's own sums in float64
+_LEAST_ROUNDING = 1e-12  # the share by which float64 costs may exceed a total
 
 
 @as_pytree
@@ -30,7 +30,7 @@ class Quota:
     Args:
         groups: Each row's group, shape (n,): numbers, strings or dates. Keys must be of that kind.
         at_least: The fewest picks from a group.
-        at_most: The most.
+        at_most: The most picks from a group.
 
     >>> import jaxsel
     >>> balanced = Quota(["a", "a", "a", "b"], at_most=1)
@@ -38,12 +38,12 @@ class Quota:
     3
     """
 
-    _codes: Any  # each row's group, or −1
-    _lower: Any  # for each group, a count; or −1 if the caller's is negative or NaN
-    _upper: Any
+    _codes: Any  # each row's group, or −1 if it is missing
+    _lower: Any  # each group's fewest picks; negative if the caller's bound is negative or NaN
+    _upper: Any  # each group's most picks, in the same form
     _listed: Any  # the groups that `at_least` names, which must be served even if they have no rows
-    _names: tuple[Any, ...] | None = static()
-    _column: str | None = static()
+    _names: tuple[Any, ...] | None = static()  # the groups' names, for messages
+    _column: str | None = static()  # the name of the groups' column, for messages
 
     def __init__(self, groups: Any, *, at_least: Any = None, at_most: Any = None) -> None:
         if at_least is None and at_most is None:
@@ -62,6 +62,10 @@ class Quota:
 
 
 def _by_group(bound: Any, name: str, places: Any, groups: Grouping) -> Any:
+    """The bound `name` as an int32 for each group, from one number or from a dict.
+
+    `places` has the group of each of the dict's keys. A fraction is rounded to the stricter side.
+    """
     free, by_key = 0 if name == "at_least" else UNBOUNDED, isinstance(bound, Mapping)
     given = [free if x is None else x for x in (bound.values() if by_key else [bound])]
     if shape := next(filter(None, map(np.shape, given)), None):
@@ -79,6 +83,7 @@ def _by_group(bound: Any, name: str, places: Any, groups: Grouping) -> Any:
 
 
 def _placed(array: np.ndarray, places: Any, values: Any) -> Any:
+    """`array` with `values` written at `places`: in place, unless either of those is JAX's."""
     if namespace(places, values) is jnp:
         return jnp.asarray(array).at[places].set(values)
     array[places] = values
@@ -86,7 +91,10 @@ def _placed(array: np.ndarray, places: Any, values: Any) -> Any:
 
 
 def _as_numbers(value: Any, name: str) -> Any:
-    """`as_real`, on the host if it can be. Elsewhere integers stay, as float32 would round them."""
+    """Real numbers as a NumPy array, unless they are traced or sharded.
+
+    Traced or sharded integers stay integers, since float32 would round them.
+    """
     array = as_array(value)
     if not (is_traced(array) or (isinstance(array, jax.Array) and is_sharded(array))):
         return as_real(np.asarray(array), name)
@@ -113,9 +121,10 @@ class Budget:
     [True, True, False]
     """
 
-    _costs: Any  # as terms, and so is the total
-    _total: Any
-    _rounding: float = static()  # as a share of the total
+    # Each number is three floats whose sum it is, so that float32 loses none of its digits.
+    _costs: Any  # shape (n, 3)
+    _total: Any  # shape (3,)
+    _rounding: float = static()  # the share of the total by which it may be exceeded
 
     def __init__(self, costs: Any, total: Any) -> None:
         costs, total = _as_numbers(costs, "costs"), _as_numbers(total, "total")
