@@ -18,9 +18,10 @@ PATIENCE = 2.0  # seconds before a bar appears
 def progress_bar(
     wanted: Any, title: str, total: int, unit: str = "step", **options: Any
 ) -> Iterator[Callable[[int], Any]]:
-    """A function that advances the bar.
+    """A context that shows a bar of `total` steps, and gives a function to advance it by some.
 
-    `wanted=None` shows one on a terminal or in a notebook, if tqdm is installed.
+    `wanted=None` shows one on a terminal or in a notebook, if tqdm is installed. `options` go to
+    tqdm.
     """
     if wanted is not None and not isinstance(wanted, bool):
         raise SelectionError(f"progress must be True, False or None, not {wanted!r}.")
@@ -36,6 +37,7 @@ def progress_bar(
 
 
 def _is_watched(stream: Any) -> bool:
+    """Whether a stream goes to a terminal or a notebook."""
     in_notebook = type(stream).__module__.startswith("ipykernel")
     return in_notebook or (hasattr(stream, "isatty") and stream.isatty())
 

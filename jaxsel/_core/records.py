@@ -1,4 +1,9 @@
-"""Frozen dataclasses that are pytrees, and marks on the fields whose length follows n or k."""
+"""Records: frozen dataclasses that are pytrees, with marks on fields whose length follows n or k.
+
+An eager call pads its n rows and its k picks to shared sizes, and may shrink the rows to a sample.
+A field's mark, such as `per_row` or `per_pick`, says how its array must be padded, cut back or
+renumbered to match. A *slot* is a position among the picks.
+"""
 
 import copy
 import json
@@ -16,10 +21,10 @@ _STATIC_VALUES: dict[str, type] = {}
 class Mark(NamedTuple):
     """How an array of a record lines up with the rows and the picks."""
 
-    row_axes: tuple[int, ...] = ()
-    per_pick: bool = False
+    row_axes: tuple[int, ...] = ()  # the axes that have an entry for each row
+    per_pick: bool = False  # whether its first axis has an entry for each pick
     holds_slots: bool = False  # whether its values are positions among the picks
-    unsized: bool = False  # whether it is known to follow neither
+    unsized: bool = False  # whether its shape is known to follow neither n nor k
     holds_rows: bool = False  # whether its values are row numbers, with n for none
     is_rank: bool = False  # whether its length is a rank, which is only bounded by n
 
@@ -45,7 +50,7 @@ def unsized(**options: Any) -> Any:
 
 
 def slot_per_row() -> Any:
-    """A field that holds, for each row, the slot of a pick."""
+    """A field that holds, for each row, the position of a pick among the picks."""
     return field(metadata={"mark": Mark(row_axes=(0,), holds_slots=True)})
 
 
@@ -55,7 +60,7 @@ def per_component() -> Any:
 
 
 def row_per_row() -> Any:
-    """A field that holds, for each row, the number of another, or n."""
+    """A field that holds, for each row, the number of a row, or n for none."""
     return field(metadata={"mark": Mark(row_axes=(0,), holds_rows=True)})
 
 
@@ -108,7 +113,7 @@ def static_value(cls: type[T]) -> type[T]:
 
 
 def _exportable(cls: Any) -> Any:
-    """Let `jax.export` serialise our own records. A user's may not have unique names."""
+    """Let `jax.export` serialise a record of jaxsel's own. A user's may not have a unique name."""
 
     def encoded(value: Any) -> dict[str, Any]:
         return {"class": type(value).__name__, "fields": astuple(value)}
@@ -136,7 +141,10 @@ def with_fields(value: T, **changes: Any) -> T:
 
 
 def map_marked(function: Callable[[Any, Mark], Any], tree: T) -> T:
-    """Map each marked field of the records in a pytree, and each other leaf with an empty mark."""
+    """Apply `function(array, mark)` to each array in a pytree, and in the fields of its records.
+
+    An array with no mark gets an empty `Mark()`. Static fields and None are left as they are.
+    """
 
     def visit(node: Any) -> Any:
         if not is_dataclass(node):

@@ -1,4 +1,4 @@
-"""The result of every selector."""
+"""`Selection`, the result of every selector; and `Picks`, from which it is made."""
 
 from dataclasses import field, fields
 from typing import Any, Generic, Self, TypeVar
@@ -134,9 +134,10 @@ class Selection(Generic[Info]):
 
 
 def rows_at(table: Any, positions: np.ndarray, size: int, origin: Origin | None = None) -> Any:
-    """Some rows of a table, in its own container and types.
+    """The rows of a table at some `positions`, in its own container and types.
 
-    It must have `size` rows, in the order of the features at the result's `origin`.
+    The table must have `size` rows. If an `origin` is given, which is a digest of the features that
+    the positions came from, a table that has those rows in another order is refused.
     """
     positions = positions.astype(np.int64)
     if is_dask(table):
@@ -176,6 +177,7 @@ def _as_numbers(array: Any) -> Any:
 
 @compiled()
 def _gather(array: Any, indices: Any, filled: Any, fill_value: Any) -> jax.Array:
+    """`array[indices]` as a dense array, with `fill_value` or zero in the slots not `filled`."""
     rows = array[jnp.where(filled, indices, 0).ravel()]
     rows = rows.todense() if is_sparse(rows) else rows
     rows = rows.reshape(*indices.shape, *rows.shape[1:])

@@ -1,4 +1,9 @@
-"""Faults that depend on values, carried out of compiled code as data."""
+"""Faults that depend on values, carried out of compiled code as data.
+
+Compiled code cannot raise. So each check is made with `require`, which gives a `Diagnosis`, and `|`
+joins those in order. The diagnosis travels with the result, as its `status`. An eager call ends
+with `report`, which raises or warns for the first check that failed.
+"""
 
 import enum
 import sys
@@ -54,7 +59,7 @@ class Diagnosis:
     # The position in `checks`, counted from 1, or 0 if all passed; then two integers for the
     # message. They share an array because XLA compiles a loop for each.
     code: Any
-    checks: tuple[tuple[Status, Any], ...] = static()
+    checks: tuple[tuple[Status, Any], ...] = static()  # each one's status and message, if it fails
 
     def __or__(self, later: "Diagnosis") -> "Diagnosis":
         if not (self.checks and later.checks):
@@ -69,19 +74,21 @@ class Diagnosis:
 
     @property
     def status(self) -> Any:
+        """The `Status` of the first check that failed, or OK, as an int32."""
         statuses = [Status.OK, *(status for status, _ in self.checks)]
         return namespace(self).array(statuses, np.int32)[self.code[..., 0]]
 
     @property
     def usable(self) -> Any:
+        """Whether the result may be used: no check failed, or the first that did only warns."""
         return self.status <= Status.NOT_CONVERGED
 
     def unworded(self) -> "Diagnosis":
-        """Without the messages. Some quote n, which would keep sizes from sharing a program."""
+        """A copy with no messages. Some quote n, and would keep sizes from sharing a program."""
         return Diagnosis(self.code, tuple((status, "") for status, _ in self.checks))
 
     def worded_like(self, first: "Diagnosis") -> "Diagnosis":
-        """With the messages back, for checks that began with `first.unworded()`."""
+        """A copy with the messages put back, for checks that began with `first.unworded()`."""
         return Diagnosis(self.code, first.checks + self.checks[len(first.checks) :])
 
     def excused(self, condition: jax.Array) -> "Diagnosis":
@@ -89,7 +96,7 @@ class Diagnosis:
         return Diagnosis(jnp.where(condition, 0, self.code), self.checks)
 
     def blank(self, tree: T) -> T:
-        """`tree`, with NaN for its real numbers after a failure."""
+        """`tree`, with NaN in all its floating-point arrays unless the result is `usable`."""
         usable, xp = self.usable, namespace(self, tree)
 
         def blank_leaf(leaf: jax.Array) -> jax.Array:
@@ -117,15 +124,15 @@ class Diagnosis:
 
 
 def healthy() -> Diagnosis:
-    """An empty list of checks."""
+    """The diagnosis of no checks, which reports nothing."""
     return Diagnosis(np.zeros(3, np.int32), ())
 
 
 def require(holds: ArrayLike, status: Status, message: Any, *numbers: ArrayLike) -> Diagnosis:
-    """One check. `message` may refer to two integer `numbers` as {0} and {1}.
+    """One check, which fails with `status` and `message` unless `holds` is true.
 
-    It is a string, or anything else that is hashable and has a `format` for them. With the status
-    OK, a failed check only warns.
+    `message` may refer to two integer `numbers` as {0} and {1}. It is a string, or anything else
+    that is hashable and has a `format` for them. With the status OK, a failed check only warns.
     """
     xp = namespace(holds, numbers)
     if xp is np and holds:
@@ -137,7 +144,10 @@ def require(holds: ArrayLike, status: Status, message: Any, *numbers: ArrayLike)
 def check_solver(
     objective: jax.Array, converged: jax.Array, steps: jax.Array, max_steps: int, remedy: str
 ) -> Diagnosis:
-    """How an iterative solver ended. `remedy` says what makes its problem better conditioned."""
+    """The checks that an iterative solver's `objective` is finite, and that it `converged`.
+
+    `remedy` is a sentence that says what makes its problem better conditioned.
+    """
     precision = f"{objective.dtype}. {remedy}, or turn on jax_enable_x64 and pass float64 data."
     return (
         require(

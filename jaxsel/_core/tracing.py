@@ -24,7 +24,7 @@ def is_staged() -> bool:
 
 @jax.jit
 def _constant() -> jax.Array:
-    """It takes no argument, so nothing is sent to the device."""
+    """A constant that is a tracer only under a `jit`. With no argument, it transfers nothing."""
     return jnp.zeros((), bool)
 
 
@@ -45,7 +45,7 @@ def namespace(*trees: Any) -> ModuleType:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """A host array that becomes a JAX array on CPU without another copy."""
+    """NumPy zeros, aligned in memory so that JAX on a CPU can adopt them without a copy."""
     length = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(length + _ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % _ALIGNMENT

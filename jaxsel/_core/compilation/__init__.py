@@ -1,4 +1,7 @@
-"""Compiling: the programs held, their sizes, their memory and their derivatives."""
+"""Compiling: jaxsel's `jit`, the padding that lets calls share programs, and limits on memory.
+
+It also has the rules for derivatives and for meshes of devices, and the workarounds for XLA.
+"""
 
 from ._blas import SMALL_PROBLEM, limited_blas
 from ._buckets import (

@@ -37,10 +37,14 @@ def call_on_one_thread(jitted: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _is_alone() -> bool:
+    """Whether this is the process's only Python thread."""
     return threading.active_count() == 1
 
 
 @functools.cache
 def _blas(with_lapack: bool) -> ThreadpoolController:
-    """The BLAS libraries that are loaded. They are sought again once SciPy's has joined them."""
+    """A controller of the BLAS libraries that are loaded.
+
+    `with_lapack` is only a key of the cache, so that they are sought again once SciPy's is loaded.
+    """
     return ThreadpoolController().select(user_api="blas")

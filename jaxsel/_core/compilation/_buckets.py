@@ -1,4 +1,9 @@
-"""Rounding sizes up, so that eager calls of similar sizes share a program."""
+"""Rounding sizes up, so that eager calls of similar sizes share a compiled program.
+
+JAX compiles anew for each shape. So an eager call pads its n rows with invalid ones, and rounds its
+k picks up to a number of *slots*, of which those after the k-th stay empty. The result is cut back
+to the caller's sizes.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,8 +18,9 @@ from ..tracing import aligned_zeros, is_traced
 T = TypeVar("T")
 
 _FEWEST_ROWS = 64
-# For time that grows as n, n² and n³: the least step between sizes, and the steps in an octave.
-# Beyond a few hundred rows, padding then adds at most 13%, 27% and 20%.
+# For a method whose time grows as n, n² or n³: the least step between padded sizes, and how many
+# sizes there are per doubling. Beyond a few hundred rows, padding adds at most 13%, 27% and 20% to
+# the time.
 _ROW_STEPS = {1: (64, 8), 2: (32, 8), 3: (16, 16)}
 # Larger pools are not copied. They take longer to run than to compile.
 _MOST_PADDED_ROWS = 2**19
@@ -22,13 +28,16 @@ _MOST_PADDED_BYTES = 2**28
 
 
 def round_up(count: int, least_step: int, steps_per_octave: int) -> int:
-    """The next of a series of sizes whose steps double with each power of two."""
+    """`count`, rounded up to one of `steps_per_octave` even steps between two powers of two.
+
+    No step is less than `least_step`. With 4 steps, the sizes after 64 are 80, 96, 112, 128, 160.
+    """
     step = max(least_step, 2 ** max(count - 1, 1).bit_length() // (2 * steps_per_octave))
     return -(-count // step) * step
 
 
 def padded_size(size: int, cost: int, tree: Any) -> int:
-    """The rows to pad `tree` to, for a method whose time grows as n to the power `cost`."""
+    """How many rows the `size` rows of `tree` are padded to, if time grows as n ** `cost`."""
     held = sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(tree))
     if size >= _MOST_PADDED_ROWS or held > _MOST_PADDED_BYTES:
         return size
@@ -36,12 +45,12 @@ def padded_size(size: int, cost: int, tree: Any) -> int:
 
 
 def coarse_slots(k: int) -> int:
-    """Slots for k picks, where an unused one costs little: 16, 32, 64, 80, 96 and so on."""
+    """k rounded up to 16, 32, 64, 80, 96 and so on, for when an empty slot costs little."""
     return 2 ** max(k - 1, 15).bit_length() if k <= 64 else round_up(k, 1, 4)
 
 
 def fine_slots(k: int) -> int:
-    """Slots for k picks, where an unused one costs as much as a pick: 8, 10, 12 and so on."""
+    """k rounded up to 8, 10, 12 and so on, for when an empty slot costs as much as a pick."""
     return max(round_up(k, 1, 4), 8)
 
 
@@ -94,7 +103,10 @@ def _map_rows(resize: Callable[[Any, tuple[int, ...]], Any], tree: T, old: int, 
 
 
 def has_unmarked(tree: Any, size: int) -> bool:
-    """Whether some array may have an entry for each of `size` rows, but is not marked so."""
+    """Whether an array in `tree` has an axis of length `size`, but no mark such as `per_row`.
+
+    It may then have an entry for each row, and padding would miss it.
+    """
     found: list[bool] = []
     map_marked(lambda array, mark: found.append(mark == Mark() and size in np.shape(array)), tree)
     return any(found)

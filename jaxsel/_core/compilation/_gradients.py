@@ -36,6 +36,7 @@ def with_derivative(model: Callable[[Any, Any], T], result: T, inputs: Any, cons
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _follow(model: Callable[[Any, Any], T], result: T, constants: Any, inputs: Any) -> T:
+    """`result`, under a rule that takes its tangent from `model`."""
     return result
 
 
@@ -84,6 +85,7 @@ _refused_tangent = Primitive("jaxsel_refused_tangent")
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _refusing(reason: str, value: jax.Array) -> jax.Array:
+    """`value`, whose tangent raises `reason` if it is ever used."""
     return value
 
 

@@ -1,4 +1,4 @@
-"""One type of random key."""
+"""Converting any JAX key to the default type, threefry, which is the only one that methods see."""
 
 import jax
 

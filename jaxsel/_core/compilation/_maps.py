@@ -19,17 +19,21 @@ _NEARLY_FULL = 0.75  # of the limit
 
 
 def count_maps() -> int:
+    """How many memory maps this process has now."""
     return Path("/proc/self/maps").read_bytes().count(b"\n")
 
 
 def map_limit() -> int:
+    """The most memory maps that Linux allows a process."""
     return int(Path("/proc/sys/vm/max_map_count").read_text())
 
 
 @dataclass
 class MapGuard:
-    free_ours: Callable[[], None]
-    next_count: float = 0.0
+    """Counts the memory maps now and then, and purges compiled programs when they grow too many."""
+
+    free_ours: Callable[[], None]  # drops jaxsel's own programs
+    next_count: float = 0.0  # the time before which the maps are not counted again
     kept: int = 0  # the maps that the last purge could not free
 
     def make_room(self) -> None:

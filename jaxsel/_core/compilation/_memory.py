@@ -1,4 +1,4 @@
-"""The memory limit."""
+"""The memory limit: work that would exceed JAXSEL_MEMORY_LIMIT_GB is refused before it starts."""
 
 import math
 import os
@@ -31,7 +31,10 @@ def memory_limit() -> str:
 def reserve(
     copies: int, shape: tuple[int, ...], dtype: np.dtype, purpose: str, way_out: str
 ) -> None:
-    """Refuse, before allocating, work that holds too many large arrays of one shape."""
+    """Raise `OverLimit` if `copies` arrays of this shape and type would exceed the memory limit.
+
+    Nothing is allocated or held. The message names the work as `purpose`, and advises `way_out`.
+    """
     setting = memory_limit()
     try:
         limit = float(setting)

@@ -16,9 +16,10 @@ T = TypeVar("T")
 
 
 def with_auto_axes(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-    """A traced call in which XLA places the arrays, even if the caller's mesh is explicit.
+    """Call `function`, while tracing, with any explicit axes of the caller's mesh made automatic.
 
-    Results as long as the sharded rows come back sharded like them, and the rest replicated.
+    XLA then places the arrays, so that no operation has to state its result's sharding. Results as
+    long as the sharded rows come back sharded like them, and the rest replicated.
     """
     types = [jax.typeof(x) for x in jax.tree.leaves((args, kwargs)) if isinstance(x, jax.Array)]
     meshes = [*(x.sharding.mesh for x in types), jax.sharding.get_abstract_mesh()]
@@ -45,9 +46,11 @@ def with_auto_axes(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
 
 
 def with_unchecked_axes(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-    """A traced call whose loops need not declare what varies over the caller's `shard_map`.
+    """Call `function`, while tracing, without the types that track the caller's `shard_map`.
 
-    jaxsel sends nothing between the devices there, so each result varies as the arguments do.
+    There JAX types each array by the mesh axes that it varies over, and a loop's state must keep
+    its type. So the arguments are cast to "not varying", and the results back. That is sound since
+    jaxsel sends nothing between the devices there: each result varies as the arguments do.
     """
     arrays = [x for x in jax.tree.leaves((args, kwargs)) if isinstance(x, jax.Array)]
     axes = frozenset().union(*(jax.typeof(x).mat.varying for x in arrays))
@@ -62,6 +65,7 @@ def with_unchecked_axes(function: Callable[..., T], *args: Any, **kwargs: Any) -
 
 
 def _varying(array: jax.Array, axes: frozenset[str]) -> jax.Array:
+    """The same numbers, typed as varying over all these mesh axes."""
     return jax.lax.pcast(array, tuple(axes - jax.typeof(array).mat.varying), to="varying")
 
 

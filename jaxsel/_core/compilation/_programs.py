@@ -1,4 +1,10 @@
-"""How all of jaxsel is compiled."""
+"""`compiled` and `stage`: the two forms of `jax.jit` through which jaxsel is compiled.
+
+Both trace under `numerical_settings`, work on the caller's mesh of devices, and free old programs
+before the process runs out of memory maps. Most methods are one `compiled` program. A *staged*
+method is a series of small `stage` programs, which an eager call joins by Python's own control
+flow, and a traced call by JAX's.
+"""
 
 import contextlib
 import functools
@@ -21,7 +27,7 @@ T = TypeVar("T")
 
 @contextlib.contextmanager
 def numerical_settings() -> Iterator[None]:
-    """Float32 products that use all their bits on GPU and TPU too, and NumPy's promotion rules."""
+    """A context with full float32 products, on GPU and TPU too, and NumPy's promotion rules."""
     with (
         jax.default_matmul_precision("highest"),
         jax.numpy_rank_promotion("allow"),
@@ -84,9 +90,10 @@ def stage(
 
     Args:
         static_argnames: As for `jax.jit`.
-        work: "light" for sorts and bookkeeping, which compile in a third of the time and lose
-            little by it. "heavy" for the step of a long loop, which repays better code.
-        donates: Whether the first argument is used up.
+        work: How hard XLA optimises it on a CPU: "light", "medium" or "heavy".
+            "light" is for sorts and bookkeeping, which compile in a third of the time and lose
+            little by it. "heavy" is for the step of a long loop, which repays better code.
+        donates: Whether the first argument's memory is reused, so that it cannot be read again.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -110,6 +117,8 @@ def _jit(
     limit: str,  # the memory limit is checked while tracing, so a new one must miss the cache
     donates: bool = False,
 ) -> Callable[..., T]:
+    """The jitted `function`, cached for each set of XLA's `flags`. Clearing the cache frees it."""
+
     def traced(*args: Any, **kwargs: Any) -> T:
         _guard.make_room()
         if not ours:

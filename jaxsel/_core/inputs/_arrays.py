@@ -46,7 +46,11 @@ def as_array(value: Any) -> Any:
 
 
 def as_real(value: Any, name: str) -> Any:
-    """`as_array`, in float32 or in the wider type that the values need."""
+    """Real numbers as an array of floats, from any container. `name` is for messages.
+
+    float32 and types of under 4 bytes become float32. All others become float64, or for a JAX
+    array, JAX's default float. Missing cells become NaN, and text and dates are refused.
+    """
     value = in_memory(value)
     if not is_matrix(value) and (columns := columns_of(value)) is not None:
         return column_stack([as_real(x, f"Column {label!r} of {name}") for label, x in columns])
@@ -94,6 +98,7 @@ def naming_odd_vectors(table: Any, valid: np.ndarray | bool = True) -> Iterator[
 
 
 def _refuse_odd_vectors(table: Any, counted: np.ndarray | bool) -> None:
+    """Raise if a `counted` row has a vector whose length is not that of most in its column."""
     for label, column in columns_of(table) or [(None, table)]:
         if (vectors := read_vectors(column)) is not None:
             lengths, usual = vectors.lengths, commonest_length(vectors.lengths)
@@ -107,7 +112,10 @@ def _refuse_odd_vectors(table: Any, counted: np.ndarray | bool) -> None:
 
 
 def refuse_gap(table: Any, row: int) -> None:
-    """For a row that was read as NaN or infinity, name the odd vector or the frame's column."""
+    """Raise an error that says why a `row` was read as NaN or infinity, if the table shows why.
+
+    The cause is a vector of an odd length, or a gap in a named column. Otherwise nothing is raised.
+    """
     _refuse_odd_vectors(table, np.arange(count_rows_of(table)) == row)
     for label, column in columns_of(table) or ():
         if not np.isfinite(as_real(column, "features")[row : row + 1]).all():
@@ -118,7 +126,10 @@ def refuse_gap(table: Any, row: int) -> None:
 
 
 def fits_jax(array: np.ndarray) -> bool:
-    """Whether JAX's type for a host array holds its integers, and its floats' whole parts."""
+    """Whether a NumPy array keeps its integers, and its floats' whole parts, in JAX's type for it.
+
+    That type has only 32 bits, unless `jax_enable_x64` is on.
+    """
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)
     if dtype == array.dtype or array.dtype.kind not in "iuf":
         return True
@@ -148,14 +159,18 @@ def as_matrix(value: Any, name: str) -> Any:
 
 
 def sparse_features(values: Any, positions: Any, shape: tuple[int, ...]) -> Features:
-    """A `BCOO` in which each entry is stored once."""
+    """A `BCOO` from `values` and their `positions`, shape (entries, 2), which must not repeat."""
     from jax.experimental.sparse import BCOO
 
     return BCOO((values, positions), shape=shape, unique_indices=True)
 
 
 def as_features(value: Any, room: int | None = None) -> Features:
-    """Dense or sparse features, with each sparse entry stored once; SciPy's in `room` entries."""
+    """Features of shape (n, d) as a JAX array; or if sparse, as a `BCOO` with no entry twice.
+
+    The entries of a SciPy matrix are padded with blanks: to `room` if that is given, and otherwise
+    to a round number.
+    """
     if not is_sparse(value):
         return on_device(as_matrix(value, "features"))
     _check_table(value.shape, "features")
@@ -212,7 +227,7 @@ def _check_table(shape: tuple[int, ...], name: str) -> None:
 
 
 def as_count(value: Any, name: str, minimum: int | None = 0) -> int:
-    """A static integer."""
+    """`value` as a Python int of at least `minimum`. A traced one is refused."""
     if is_traced(value):
         raise SelectionError(
             f"{name} is traced, but must be a static Python int. Close over it, or pass "

@@ -1,4 +1,4 @@
-"""Labels, groups and times of any type, as their places in sorted order."""
+"""Reading labels, groups and times of any type as integer codes, in their sorted order."""
 
 import datetime
 import numbers
@@ -29,7 +29,10 @@ class Classes(NamedTuple):
 
 
 def read_classes(labels: Any, name: str) -> Classes:
-    """None, NaN, NaT, NA, nulls and masked entries are all missing."""
+    """The distinct values of a column, and each row's code among them. `name` is for messages.
+
+    None, NaN, NaT, NA, nulls and masked entries all count as missing.
+    """
     values, missing, column, has_zone = read_series(labels) or _as_column(labels)
     if values.ndim != 1:
         shape = (len(missing), *values.shape[1:]) if values.ndim else ()
@@ -55,6 +58,7 @@ def read_classes(labels: Any, name: str) -> Classes:
 
 
 def _as_column(labels: Any) -> Column:
+    """A list or an array as a `Column`. Only masked entries are marked as missing here."""
     if isinstance(labels, np.ma.MaskedArray) and labels.ndim == 1:
         return Column(labels.compressed(), np.ma.getmaskarray(labels))
     if isinstance(labels, list | tuple) and len(set(map(type, labels))) > 1:
@@ -66,7 +70,7 @@ def _as_column(labels: Any) -> Column:
 
 
 def _is_present(label: Any) -> bool:
-    """Only NaN, NaT and pandas' NA are not plainly equal to themselves."""
+    """Whether a label is not None, NaN, NaT or NA. The last three do not equal themselves."""
     same = label == label
     return label is not None and (same is True or same is np.True_)
 
@@ -74,7 +78,11 @@ def _is_present(label: Any) -> bool:
 def as_classes(
     labels: Any, classes: int | None, name: str = "labels"
 ) -> tuple[jax.Array, tuple[Any, ...]]:
-    """Each label's position among the sorted classes, or −1 if it has none; and those classes."""
+    """Each label's position among the sorted classes, or −1 if it has none; and those classes.
+
+    If the number of `classes` is given, as it must be for traced labels, the classes are 0 to
+    classes − 1, and any other label gets −1.
+    """
     count = None if classes is None else as_count(classes, "classes", minimum=1)
     if is_traced(labels) or (count and isinstance(labels, jax.Array)):
         array = as_array(labels)
@@ -99,7 +107,11 @@ def as_classes(
 
 
 def as_ranks(values: Any, name: str) -> Any:
-    """Dense ranks from 0 of numbers or times, with NaN for the missing. Traced values stay."""
+    """Each number's or time's rank among the distinct values, from 0, or NaN if it is missing.
+
+    Ranks keep the order of values that float32 could not tell apart. Traced values are returned as
+    they are.
+    """
     if is_traced(values):
         return as_array(values)
     codes, names = read_classes(values, name)[:2]
@@ -113,7 +125,10 @@ def as_ranks(values: Any, name: str) -> Any:
 def check_classes(
     known: jax.Array, valid: jax.Array, name: str | None = None, advice: str = ""
 ) -> Diagnosis:
-    """Every valid row needs a class. `name` is that of an argument that has no `classes=`."""
+    """Check that every `valid` row is in the mask `known`, of the rows that have a class.
+
+    The message is about labels and `classes=`, unless `name` says which other argument it is.
+    """
     missing = valid & ~known
     fault = "The label of row {0} is missing, or is not from 0 to classes − 1."
     if name is not None:

@@ -131,7 +131,10 @@ def _is_tensor(kind: type) -> bool:
 
 
 def _from_items(items: list[Any] | tuple[Any, ...]) -> Any:
-    """NumPy would drop the items' masks, and cannot read every tensor, or a row that is None."""
+    """A list of rows, in a form that `numpy.asarray` reads faithfully.
+
+    As it stands, NumPy would drop the items' masks, and fail on some tensors or a row that is None.
+    """
     kinds = set(map(type, items))
     if type(None) in kinds:
         return np.fromiter(items, object, len(items))
@@ -149,6 +152,7 @@ def column_stack(columns: list[np.ndarray]) -> np.ndarray:
 
 
 def _holds_vectors(column: np.ndarray) -> bool:
+    """Whether this is a 1-D array of objects whose first cell that is not blank is a vector."""
     if column.dtype != object or column.ndim != 1:
         return False
     first: Any = next((cell for cell in column if not _is_blank(cell)), None)

@@ -13,6 +13,7 @@ from ..status import SelectionError
 
 RECIPE = 'See "A table with categories and gaps" in the guide (docs/label.md).'
 _NO_FRAME = np.ndarray, np.generic, list, tuple, int, float, jax.Array
+# Tables that are only plans to read rows: the module, the class, and the call that gets the rows.
 _QUERIES = (
     ("polars", "LazyFrame", ".collect()"),
     ("pyarrow.dataset", "Dataset", ".to_table()"),
@@ -30,7 +31,7 @@ class Column(NamedTuple):
     """A column without its nulls, which would turn integers into floats."""
 
     values: np.ndarray
-    missing: np.ndarray  # where the nulls were
+    missing: np.ndarray  # a mask over all the rows: where the nulls were
     name: Any = None
     has_zone: bool = False  # whether the values are times that were converted to UTC
 
@@ -42,7 +43,7 @@ def is_instance(value: Any, module: str, *classes: str) -> bool:
 
 
 def as_series(value: Any) -> Any:
-    """A column of pandas, polars, Arrow or Hugging Face, as narwhals'. None for anything else."""
+    """A pandas, polars, Arrow or Hugging Face column as a narwhals `Series`; otherwise None."""
     if not (hasattr(value, "to_numpy") or is_instance(value, "datasets", "Column")):
         return None
     import narwhals.stable.v2 as nw
@@ -52,7 +53,7 @@ def as_series(value: Any) -> Any:
 
 
 def read_series(value: Any) -> Column | None:
-    """A column of pandas, polars, Arrow or Hugging Face. None for anything else."""
+    """A pandas, polars, Arrow or Hugging Face column as a `Column`; otherwise None."""
     if (series := as_series(value)) is None:
         return None
     missing = series.is_null().to_numpy()
@@ -86,7 +87,7 @@ def select_columns(frame: Any, names: list[Any]) -> Any:
 
 
 def aligned(table: Any, like: Any, name: str) -> Any:
-    """A frame with its columns in the order of another's, if both have the same names.
+    """`table`, with its columns in the order of the frame `like`, if both have the same names.
 
     Frames that share no name, and all other tables, are matched by position.
     """
@@ -104,7 +105,7 @@ def aligned(table: Any, like: Any, name: str) -> Any:
 
 
 def refuse_query(value: Any) -> None:
-    """If a table is only a plan for reading one, say how to get its rows."""
+    """Refuse a table that is only a plan for reading one, and say how to get its rows."""
     for module, kind, cure in _QUERIES:
         if is_instance(value, module, kind):
             raise SelectionError(
@@ -134,7 +135,11 @@ def is_matrix(value: Any) -> bool:
 
 
 def _wrapped(value: Any) -> Any:
-    """A frame or series of narwhals, also for the kin of those that it knows; else the value."""
+    """The value as a narwhals frame or series, or unchanged if it is neither.
+
+    Types that narwhals does not take, such as an Arrow `Array`, are first converted to ones it
+    does.
+    """
     import narwhals.stable.v2 as nw
 
     if is_instance(value, "datasets", "Column") and _is_stored(value.source):
@@ -161,7 +166,10 @@ def _is_stored(value: Any) -> bool:
 
 
 def without_views(kind: Any) -> Any:
-    """An Arrow type with plain strings for its views, which Arrow can neither filter nor take."""
+    """An Arrow type with its string and binary views replaced by plain types, at any depth.
+
+    Arrow can neither filter nor take the rows of a view.
+    """
     arrow = sys.modules["pyarrow"]
     fields = [kind.field(i) for i in range(kind.num_fields)]
     plain = [field.with_type(without_views(field.type)) for field in fields]

@@ -1,4 +1,12 @@
-"""The kinds of keyword that a method can declare."""
+"""The kinds of keyword that a method can declare, such as `alpha=Real(0.5, above=0)`.
+
+An argument passes through two steps:
+
+1. `read` puts in the default, and `convert` checks the type and the shape. Those are known even
+   under `jit`, so a fault is raised at once.
+2. `admit` checks the values, which may be traced, and so gives a `Diagnosis` in place of raising.
+   It also gives the argument its final form: in the data's precision, and harmless in the padding.
+"""
 
 import abc
 from dataclasses import KW_ONLY, dataclass
@@ -16,14 +24,14 @@ from ._arrays import as_array, as_count, as_features, as_real, as_switch, fits_j
 from ._containers import is_sparse
 from ._pool import Pool, as_indices, check_indices
 
-_HARMLESS = 0.5  # in the range of every built-in keyword
+_HARMLESS = 0.5  # stands in for a refused value, and is in every built-in keyword's range
 
 
 class Rows(NamedTuple):
-    """What a keyword is checked against."""
+    """The rows that a keyword's values are checked against, and the data's floating-point type."""
 
     size: int  # the caller's n
-    valid: Any  # a mask, which is longer than that if the call is padded
+    valid: Any  # the mask of the valid rows, which is longer than n if the call is padded
     dtype: np.dtype
 
 
@@ -32,25 +40,26 @@ class Keyword(abc.ABC):
     """How an argument is converted and checked. Passing None means passing its `default`."""
 
     default: Any = None
-    is_static: ClassVar[bool] = False
-    row_axis: ClassVar[int | None] = None  # of an array with an entry for each row
+    is_static: ClassVar[bool] = False  # whether each new value compiles a new program
+    row_axis: ClassVar[int | None] = None  # the axis with an entry for each row, if there is one
 
     def read(self, value: Any, name: str, size: int = 0) -> Any:
+        """The argument, or else the default, converted for data of `size` rows. None stays None."""
         value = self.default if value is None else value
         return None if value is None else self.convert(value, name, size)
 
     @abc.abstractmethod
     def convert(self, value: Any, name: str, size: int) -> Any:
-        """Judge the type and the shape, which are known under `jit` too."""
+        """Check the type and the shape, which are known under `jit` too, and return the value."""
 
     def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
-        """Judge the numbers, and return what the method is given."""
+        """Check the numbers. Returns the value that the method is given, and the diagnosis."""
         return value, healthy()
 
 
 @dataclass(frozen=True)
 class PoolKeyword(Keyword):
-    """An argument that reaches the method as a part of its pool."""
+    """An argument that changes the method's pool, by `restrict`, and is not passed to it."""
 
     @abc.abstractmethod
     def restrict(self, value: Any, pool: Pool) -> tuple[Pool, Diagnosis]: ...
@@ -74,12 +83,16 @@ class Static(Keyword):
 
 @dataclass(frozen=True)
 class Switch(Static):
+    """A static True or False."""
+
     def convert(self, value: Any, name: str, size: int) -> bool:
         return as_switch(value, name)
 
 
 @dataclass(frozen=True)
 class Count(Static):
+    """A static Python int, with `at_least` as its lower bound."""
+
     at_least: int | None = 0
 
     def convert(self, value: Any, name: str, size: int) -> int:
@@ -129,9 +142,11 @@ class Real(Keyword):
             self.admit(np.asarray(value), name, Rows(0, None, np.dtype(dtype)))[1].report()
 
     def _masked(self, value: Any, valid: Any) -> Any:
+        """The value, with harmless numbers in the rows that are not `valid`, if it has rows."""
         return value
 
     def _holds(self, value: Any, valid: Any) -> Any:
+        """Whether the whole value is acceptable, as one boolean."""
         return self._in_range(value).all()
 
     def _in_range(self, value: Any) -> Any:
@@ -141,6 +156,7 @@ class Real(Keyword):
         return low & high & (True if self.at_most is None else value <= self.at_most)
 
     def _allowed(self) -> str:
+        """The acceptable values, in words that follow "must be"."""
         low = _end("(", self.above) or _end("[", self.at_least) or "(-inf"
         high = _end("", self.below, ")") or _end("", self.at_most, "]") or "inf)"
         named = {
@@ -176,6 +192,8 @@ class PerRow(Real):
 
 @dataclass(frozen=True, kw_only=True)
 class Importance(PerRow):
+    """A weight for each row: finite, not negative, and not zero in every valid row."""
+
     at_least: float | None = 0
 
     def _holds(self, value: Any, valid: Any) -> Any:
@@ -187,7 +205,10 @@ class Importance(PerRow):
 
 @dataclass(frozen=True)
 class Subset(Keyword):
-    """Row numbers, of which those equal to n are ignored. They are required."""
+    """A required array of row numbers, of which those equal to n are ignored.
+
+    An eager call pads it to a shared length. Its ignored entries then hold the padded n.
+    """
 
     def read(self, value: Any, name: str, size: int = 0) -> Any:
         return self.convert(value, name, size)

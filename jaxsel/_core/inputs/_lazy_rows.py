@@ -42,6 +42,7 @@ def lazy_rows(table: Any, positions: np.ndarray, origin: Origin | None) -> tuple
 
 
 def _of_array(array: Any, positions: np.ndarray, origin: Origin | None) -> tuple[Any, int]:
+    """`lazy_rows` for a Dask array. Its order is checked only if it is as wide as the features."""
     import dask
 
     whole = array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
@@ -57,6 +58,7 @@ def _of_array(array: Any, positions: np.ndarray, origin: Origin | None) -> tuple
 def _checked_block(
     origin: Origin, readings: list[Reading], block: np.ndarray, block_id: tuple[int, ...] = ()
 ) -> np.ndarray:
+    """The block itself, unless its digest differs from the one at its first reading."""
     if origin.read(block) != readings[block_id[0]]:
         refuse_change()
     return block
@@ -71,12 +73,14 @@ class _Description(NamedTuple):
 
 
 def _read(origin: Origin | None, partition: Any) -> Reading:
+    """A partition's size and digests: of its index, and given an `origin`, of its features."""
     if origin is None:
         return Reading(len(partition), None, digest_index(partition))
     return origin.read(partition)
 
 
 def _describe(origin: Origin | None, partition: Any) -> _Description:
+    """Read a partition for the first time. Nested integers that were rounded are refused."""
     import pyarrow as pa
 
     contents = {}
@@ -90,7 +94,10 @@ def _describe(origin: Origin | None, partition: Any) -> _Description:
 
 
 def _arrow_type(cells: np.ndarray) -> Any:
-    """pandas reads a map as a list of pairs, which Arrow would take for a list of lists."""
+    """Arrow's type for a column of objects.
+
+    pandas reads a map as a list of pairs, which Arrow would take for a list of lists.
+    """
     import pyarrow as pa
 
     first = next((x[0] for x in cells if isinstance(x, list) and x), None)
@@ -118,7 +125,11 @@ def _was_rounded(array: Any) -> bool:
 def _of_frame(
     frame: Any, positions: np.ndarray, origin: Origin | None, descriptions: list[_Description]
 ) -> Any:
-    """Ascending rows keep their partitions. Others are gathered into ones as large as any."""
+    """The lazy frame of the rows at `positions`, given each partition's first reading.
+
+    If the positions ascend, the rows keep their partitions. Otherwise they are regrouped in the
+    order asked for, into partitions as long as the frame's longest.
+    """
     import dask.dataframe
 
     sizes = [x.reading.size for x in descriptions]
@@ -145,15 +156,17 @@ def _of_frame(
 def _take(
     origin: Origin | None, dtypes: dict[Any, Any], partition: Any, rows: np.ndarray, first: Reading
 ) -> Any:
+    """Some `rows` of a partition, which is refused if it has changed since its `first` reading."""
     if _read(origin, partition) != first:
         refuse_change()
     return partition.iloc[rows].astype(dtypes)
 
 
 def _in_turn(pieces: list[tuple[Any, np.ndarray]], size: int) -> list[Any]:
-    """Delayed frames of `size` rows in order, from pieces whose rows each have a turn.
+    """Regroup delayed pieces of a frame into frames of `size` rows, in the order of the result.
 
-    Dask's sort would read the pieces twice, and leave its spill on disk.
+    Each piece comes with its rows' *turns*: their positions in the result. Dask's own sort would
+    read the pieces twice, and leave its spill on disk.
     """
     import dask
 
@@ -166,6 +179,7 @@ def _in_turn(pieces: list[tuple[Any, np.ndarray]], size: int) -> list[Any]:
 
 
 def _merge(parcels: list[tuple[Any, np.ndarray]]) -> Any:
+    """One frame from some pairs of (rows, their turns), sorted by turn."""
     import pandas as pd
 
     frames, turns = zip(*parcels, strict=True)
@@ -190,9 +204,10 @@ def _common_dtypes(blank: Any, descriptions: list[_Description]) -> dict[Any, An
 
 
 def _declared(blank: Any, descriptions: list[_Description]) -> Any:
-    """An empty frame from which `to_parquet` infers the right schema. It takes objects for text.
+    """The empty frame that declares the result's types to Dask, with Arrow's types for objects.
 
-    The partitions keep their objects, since pandas cannot read the lists that it writes of Arrow's.
+    `to_parquet` infers its schema from that frame, and would take a column of objects for text. The
+    partitions keep their objects, since pandas cannot read back the Arrow lists that it writes.
     """
     import pandas as pd
     import pyarrow as pa

@@ -38,7 +38,7 @@ _BLOCK_ENTRIES = 2**16  # that are hashed at once, within the cache
 
 
 class Digest(NamedTuple):
-    """Some rows in their order, by their hashes h_i."""
+    """A summary of some rows and of their order, from their hashes h_i. Sums are modulo 2⁶⁴."""
 
     size: int
     total: int  # Σ h_i
@@ -50,11 +50,11 @@ class Digest(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What one reading of a table, or of a partition, gave."""
+    """The number of rows and the digests that one reading of a table, or of a partition, gave."""
 
     size: int
-    features: Digest | None  # None if the table lacks them
-    index_labels: Digest | None  # None unless it is pandas' or Dask's
+    features: Digest | None  # None if the table lacks the features
+    index_labels: Digest | None  # None unless the table is pandas' or Dask's
 
 
 class Origin(NamedTuple):
@@ -119,6 +119,7 @@ class Origin(NamedTuple):
 
 
 def _tables_of_vectors(columns: Iterable[Any]) -> list[np.ndarray]:
+    """Each of these columns whose cells are vectors, as a 2-D array."""
     found = []
     for column in columns:
         with contextlib.suppress(SelectionError):
@@ -136,6 +137,7 @@ def _token_of(collection: Any, names: list[Any] | None = None) -> str:
 
 
 def refuse_change() -> None:
+    """Raise the error for a Dask collection whose second reading differs from its first."""
     raise SelectionError(
         "This Dask collection gave other rows, or another order, when it was read again, as it "
         f"may after a shuffle or a random step, or if its files have changed. {PERSIST}"
@@ -143,7 +145,11 @@ def refuse_change() -> None:
 
 
 def digest_features(table: np.ndarray) -> Digest:
-    """The same for equal numbers of any type. Rows that are not finite in float32 are all alike."""
+    """The digest of features of shape (n, d).
+
+    They are hashed as float32, so equal numbers of any type agree. All rows that are not finite in
+    float32 have the same hash.
+    """
     multipliers = _mixed(np.arange(1, table.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
     hashes, step = np.zeros(len(table), np.uint64), max(_BLOCK_ENTRIES // len(multipliers), 1)
     for start in range(0, len(table), step):

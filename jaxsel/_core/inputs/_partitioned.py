@@ -20,9 +20,9 @@ from ..status import SelectionError
 from ._frames import is_instance
 
 PERSIST = "Call persist() on it first, or write it to Parquet and read that."
-EXACT_IN_FLOAT64 = 2**53  # the whole numbers below this size
+EXACT_IN_FLOAT64 = 2**53  # float64 holds every whole number below this exactly
 _ON_DASK = "select, deduplicate, nearest and explain take that without joining it (docs/cluster.md)"
-# Kinds of step in Dask's plans.
+# Kinds of step in Dask's plans: those that are planned without reading the data, and shuffles.
 _PLANNED_UNREAD = "IO", "Blockwise", "Concat", "Merge", "ShuffleBase", "ApplyConcatApply"
 _SHUFFLES = "ShuffleBase", "HashJoinP2P"
 _SPILLS: ContextVar[contextlib.ExitStack | None] = ContextVar("spills", default=None)
@@ -58,7 +58,7 @@ def refuse_shards(value: Any, name: str) -> None:
 
 
 def in_memory(value: Any) -> Any:
-    """A Dask collection as pandas' or NumPy's, and anything else as it is."""
+    """A Dask collection computed into a pandas frame or a NumPy array; anything else as it is."""
     if not is_dask(value):
         return value
     import dask
@@ -74,7 +74,10 @@ def in_memory(value: Any) -> Any:
 
 
 def partitions_of(frame: Any) -> list[Any]:
-    """The caller's frame or column as delayed partitions, unless its order is left to chance."""
+    """The delayed partitions of the caller's frame or column.
+
+    A frame whose order of rows may differ between two readings is refused.
+    """
     import dask
 
     # Dask's full optimisation joins partitions as if all columns were equally wide. It is used only
@@ -132,6 +135,7 @@ def _is_unordered(step: Any, shuffles: tuple[str, ...], known: dict[str, bool]) 
 
 
 def _has_ties(sort: Any) -> bool:
+    """Whether any partition of a sort's result has a key twice. This computes the sort."""
     import dask
 
     by = getattr(sort, "sort_kwargs", {}).get("by")
@@ -144,7 +148,10 @@ def _has_ties(sort: Any) -> bool:
 
 
 def _with_integers(partition: Any, declared: Any) -> Any:
-    """A partition with its `declared` integers, which pandas turns into floats beside a null."""
+    """A partition whose `declared` integer columns are integers again, of a nullable type.
+
+    pandas turns a column of integers into floats if it has a null.
+    """
     import pandas as pd
 
     if partition.ndim == 1:
@@ -184,6 +191,7 @@ def _lost_its_type(values: Any, declared: Any, name: str) -> bool:
 
 
 def refuse_rounded(name: str, backend: str) -> None:
+    """Raise the error for integers that were rounded to floats, and advise this `dtype_backend`."""
     raise SelectionError(
         f"{name} holds 64-bit integers and a null, so pandas has read them as floats, which "
         f'changes them. Read the frame with dtype_backend="{backend}".'

@@ -25,11 +25,12 @@ class Pool:
         valid: The rows that are not padding.
         labeled: The valid rows that are chosen already.
         candidates: The valid rows that may be chosen. None of them is labelled.
-        k: How many to pick, as an array.
-        counts: In a working set, how many of the caller's rows each row stands for.
+        k: How many to pick, as an array. A method's own argument `k` may be padded beyond this.
+        counts: In a working set, which is a sample of a large pool, how many of the caller's rows
+            each row stands for.
         limits: The constraints on the picks, if there are any.
         targets: With a target, the numbers of its rows, which are valid but neither labelled nor
-            candidates. Spare entries hold the size.
+            candidates. Unused entries hold the number of rows.
     """
 
     valid: jax.Array = per_row()
@@ -57,7 +58,7 @@ class Pool:
 
 
 def _unmasked(rows: Any) -> Any:
-    """A masked entry names no row."""
+    """A NumPy masked array of rows as a plain one: a masked entry becomes False, or is dropped."""
     if not isinstance(rows, np.ma.MaskedArray):
         return rows
     return rows.filled(False) if rows.dtype == bool or rows.ndim != 1 else rows.compressed()
@@ -109,7 +110,10 @@ def as_labeled(labeled: Any, size: int) -> jax.Array | None:
 
 
 def bound_on_labeled(labeled: Any, size: int) -> int:
-    """A static bound on how many items are labelled, rounded up so that rounds share programs."""
+    """A static upper bound on the number of labelled rows: 0, or a power of two from 16 on.
+
+    It is rounded up so that successive rounds of labelling share programs.
+    """
     array = as_labeled(labeled, size)
     if array is None:
         return 0
@@ -119,6 +123,7 @@ def bound_on_labeled(labeled: Any, size: int) -> int:
 
 
 def check_range(indices: jax.Array, size: int, name: str) -> Diagnosis:
+    """Check that each index is from 0 to `size`, where `size` itself means no row."""
     return require(
         ((indices >= 0) & (indices <= size)).all(),
         Status.INVALID_ARGUMENT,
@@ -127,7 +132,7 @@ def check_range(indices: jax.Array, size: int, name: str) -> Diagnosis:
 
 
 def check_indices(indices: jax.Array, size: int, name: str) -> Diagnosis:
-    """A subset's positions must be in range, and must not be a mask stored as integers."""
+    """Check that row positions are in range, and are not a mask that is stored as integers."""
     like_mask = len(indices) == size > 1 and ((indices == 0) | (indices == 1)).all()
     if len(indices) == size == 2:  # where [0, 1] is also the whole set
         like_mask &= indices[0] == indices[1]
@@ -140,7 +145,7 @@ def check_indices(indices: jax.Array, size: int, name: str) -> Diagnosis:
 
 
 def make_pool(size: int, labeled: Any, valid: Any, k: Any = 0) -> tuple[Pool, Diagnosis]:
-    """The masks that the results of `as_labeled` and `as_valid` describe."""
+    """The `Pool` of `size` rows, and its checks, given what `as_labeled` and `as_valid` return."""
     xp = namespace(labeled, valid, k)
     valid = xp.ones(size, bool) if valid is None else valid
     mask, diagnosis = xp.zeros(size, bool), healthy()
@@ -156,6 +161,7 @@ def make_pool(size: int, labeled: Any, valid: Any, k: Any = 0) -> tuple[Pool, Di
 
 
 def check_count(k: Any, candidates: jax.Array) -> Diagnosis:
+    """Check that the mask `candidates` has at least k rows."""
     count = candidates.sum()
     return require(k <= count, Status.TOO_FEW_CANDIDATES, _TOO_FEW, k, count)
 

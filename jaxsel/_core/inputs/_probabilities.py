@@ -13,7 +13,11 @@ _SUM_TOLERANCE = 0.02  # wide enough for probabilities that were rounded or held
 
 @dataclass(frozen=True, kw_only=True)
 class Probabilities(PerRow):
-    """Predictions with the named leading axes, then one for the classes. They are required."""
+    """Required class probabilities, of shape (*axes, classes), which sum to 1 over the classes.
+
+    `axes` names the leading axes for messages, and the last of them is the rows'. Padding gets 1 /
+    classes.
+    """
 
     axes: tuple[str, ...] = ("n",)
     at_least: float | None = 0
@@ -29,6 +33,7 @@ class Probabilities(PerRow):
         return array
 
     def as_table(self, value: Any) -> Any:
+        """The probabilities as an array with the right number of axes, and at least two classes."""
         shape = f"({', '.join(self.axes)}, classes)"
         if value is None:
             raise SelectionError(

@@ -1,4 +1,4 @@
-"""What a caller's own selector can be given."""
+"""Reading the signature of a caller's own selector, to know which arguments to give it."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ def parameters_of(selector: Callable[..., Any]) -> Mapping[str, inspect.Paramete
 
 
 def asks_for(selector: Callable[..., Any], name: str) -> bool:
-    """Whether it has a parameter of that name, to which no value is bound yet."""
+    """Whether the selector has a parameter of that name with no default, or a default of None."""
     parameter = parameters_of(selector).get(name)
     return parameter is not None and (
         parameter.default is None or parameter.default is parameter.empty

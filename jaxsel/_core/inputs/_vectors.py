@@ -22,7 +22,10 @@ class Vectors(NamedTuple):
     lengths: np.ndarray
 
     def table(self, width: int | None = None) -> np.ndarray:
-        """A row for each cell, with NaN for any that is not `width` long, or as long as most."""
+        """The vectors as an array of shape (cells, width), with a row of NaN for any other length.
+
+        The default `width` is the commonest length.
+        """
         width = commonest_length(self.lengths) if width is None else width
         entries, fits = self.entries, self.lengths == width
         if len(entries) > width * fits.sum():
