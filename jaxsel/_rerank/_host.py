@@ -1,4 +1,16 @@
-"""The search in NumPy. A query takes less time than padding it and handing it to XLA would."""
+"""`rerank`'s greedy search in NumPy, for an eager call on dense embeddings.
+
+One query takes less time here than padding it and handing it to XLA would. Each pick has the
+highest gain (1 − diversity) z + diversity · log v, for its standardised score z and the share v of
+its unit embedding that the results shown do not span (see `_ranking.py`).
+
+Since v ≤ 1, no row gains more than (1 − diversity) z, and so low scores need not be looked at:
+
+1. Take the 3 k best-scored candidates, and a few more if some rows are shown already.
+2. Pick greedily among them, updating every v by one step of a Cholesky factorisation for each pick.
+3. If a row that was left out has a bound near or above the least gain of those picks, start again
+   with at least twice as many rows.
+"""
 
 from typing import Any
 
@@ -9,14 +21,18 @@ from .._optim import ties
 from ..extend import Pool
 from ._ranking import Ranking
 
-_EXHAUSTED = 4e-6  # a variance that is only rounding
-_SAFE_SQUARES = 1e-30, 1e30
-_FIRST_SHORTLIST = 3  # rows for each pick
-_MARGIN = 1e-3  # wider than a tie
+_EXHAUSTED = 4e-6  # a v up to this is only rounding, and adds no direction
+_SAFE_SQUARES = 1e-30, 1e30  # the range of ‖x‖² in which a row needs no rescaling
+_FIRST_SHORTLIST = 3  # rows in step 1, for each pick
+_MARGIN = 1e-3  # how near a bound must come in step 3: wider than any tie between gains
 
 
 def search_on_host(ranking: Ranking, rows: np.ndarray, pool: Pool) -> np.ndarray | None:
-    """The picks of `greedy`. None if rows need rescaling or checking, or a quota has `at_least`."""
+    """The row numbers that `greedy` would pick from the embeddings `rows`, shape (n, d).
+
+    It returns None, and leaves the call to the compiled search, if a valid row is not finite or is
+    too large or small to square, or if a quota has a lower bound.
+    """
     with np.errstate(all="ignore"):
         squares = np.vecdot(rows, rows)
     embedded = (squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1])
@@ -37,6 +53,7 @@ def search_on_host(ranking: Ranking, rows: np.ndarray, pool: Pool) -> np.ndarray
 def _search(
     ranking: Ranking, rows: np.ndarray, lengths: np.ndarray, pool: Pool, candidates: np.ndarray
 ) -> np.ndarray:
+    """Steps 1 to 3, among the mask `candidates`. `lengths` has each row's norm, or 0."""
     k, order, shown = int(pool.k), np.empty_like(ranking.places), np.flatnonzero(pool.labeled)
     order[ranking.places] = np.arange(len(order))
     order = order[candidates[order]]
@@ -59,7 +76,7 @@ def _search(
 
 
 class _Room:
-    """What is left of the caps and budgets, for picks among some rows."""
+    """What is left of the quotas' upper bounds and of the budgets, for picks among some `rows`."""
 
     def __init__(self, limits: Any, rows: np.ndarray) -> None:
         self.codes = [quota.codes[rows] for quota in limits.quotas]
@@ -73,6 +90,7 @@ class _Room:
         self.unspent = [x - costs[row] for x, costs in zip(self.unspent, self.costs, strict=True)]
 
     def barred(self) -> np.ndarray:
+        """The mask of the rows whose group is full, or whose cost is more than is left."""
         full = [slots[codes] <= 0 for slots, codes in zip(self.slots, self.codes, strict=True)]
         dear = [costs > x for costs, x in zip(self.costs, self.unspent, strict=True)]
         return np.any(full + dear, axis=0)
@@ -86,9 +104,15 @@ def _search_in_order(
     k: int,
     room: _Room | None,
 ) -> tuple[list[Any], float]:
-    """Picks and the least of their gains. The unit rows are those shown, then the rest by score."""
+    """Step 2: up to k picks, as positions in `units`; and the least gain that decided one.
+
+    `units` has unit embeddings: the first `shown` are those shown already, and the rest come by
+    falling score. `embedded` is False for rows of zeros. If the constraints leave no row to pick,
+    the least gain is −inf, so that the caller widens the search.
+    """
     variances = embedded.astype(units.dtype)
     factor = np.zeros((min(shown + k, units.shape[1]), len(units)), units.dtype)
+    # `closed` is −inf for the rows that cannot be picked, and 0 for the others.
     known, closed = None if embedded.all() else embedded, np.zeros_like(variances)
     closest = np.zeros_like(variances)
     picks: list[Any] = []

@@ -1,4 +1,9 @@
-"""The public call."""
+"""`rerank`: reading its arguments, and choosing where its greedy search runs.
+
+An eager call on dense embeddings searches in NumPy (`_host.py`). Any other eager call on one device
+checks its arguments in NumPy, and runs a padded, compiled search. A traced or sharded call is one
+compiled program. `_ranking.py` has the objective.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -113,6 +118,7 @@ def _as_cosine(data: Any) -> Kernel:
 
 
 def _as_selection(picks: np.ndarray, size: int, k: int) -> Selection[None]:
+    """The result of an eager call: the `picks`, followed by empty slots up to k."""
     indices = np.full(k, size, np.int32)
     indices[: len(picks)] = np.minimum(picks, size)
     chosen, filled, status = jax.device_put((indices, indices < size, np.int32(Status.OK)))
@@ -122,7 +128,10 @@ def _as_selection(picks: np.ndarray, size: int, k: int) -> Selection[None]:
 def _admit(
     k: int, scores: Any, diversity: Any, labeled: Any, valid: Any, constraints: Any
 ) -> tuple[Ranking, Pool, Diagnosis]:
-    """At the scores' own precision, which in an eager call may be float64."""
+    """Check the arguments' values, and build the objective and the pool, in NumPy or in JAX.
+
+    The scores are standardised at their own precision, which in an eager call may be float64.
+    """
     xp, size = namespace(scores), len(scores)
     pool, checks = make_pool(size, labeled, xp.ones(size, bool) if valid is None else valid)
     count = pool.candidates.sum(dtype=np.int32)
@@ -150,6 +159,7 @@ def _rerank_compiled(
     k: int,
     shown: int,
 ) -> Selection[None]:
+    """The whole call as one program. `shown` is a static bound on the number of labelled rows."""
     data, scores, diversity, constraints = jax.lax.stop_gradient(
         (data, scores, diversity, constraints)
     )
@@ -160,7 +170,11 @@ def _rerank_compiled(
 
 @compiled("slots", "shown", quick=True)
 def _search(data: Kernel, ranking: Ranking, pool: Pool, slots: int, shown: int) -> Picks:
-    """`shown` is a bound on the number of labelled rows."""
+    """The greedy search, on the kernel scaled to a diagonal of 1, so that its entries are cosines.
+
+    `slots` is the length of the result, at least `pool.k`. `shown` is a static bound on the number
+    of labelled rows.
+    """
     operator, _, checks = bind(opaque(data), pool.valid)
     diagonal = operator.diagonal()
     kernel = Scaled(operator, jnp.where(diagonal > 0, jax.lax.rsqrt(safe_divisor(diagonal)), 0))

@@ -1,4 +1,8 @@
-"""Standard scores that a filler or a sentinel does not flatten."""
+"""Standardising scores, so that a filler or a sentinel, such as −3.4e38, does not flatten the rest.
+
+A score is *wild* if its magnitude lies beyond a large leap in the sorted magnitudes, and *tame*
+otherwise. Only the tame scores set the scale.
+"""
 
 from typing import Any
 
@@ -6,17 +10,21 @@ import numpy as np
 
 from .._core.tracing import namespace
 
-# The ratio of sizes from which scores are wild. Distinct large ones need more than one value does,
-# since probabilities of relevance fall into two heaps that far apart.
+# The least ratio of a leap, if one distinct magnitude lies beyond it, and if several do. Several
+# need more, since probabilities of relevance can fall into two heaps that are far apart.
 _ONE_WILD, _SEVERAL_WILD = 25, 1e4
-_BY_CHANCE = 1e6  # m scores are all r times smaller than the next about once in r ** m lists
+# A leap of ratio r above m magnitudes comes by chance about once in r ** m lists. It counts only if
+# it is rarer than once in this many.
+_BY_CHANCE = 1e6
 _WILD_SLOPE = 4  # standard deviations for each factor of e by which a score is wild
 
 
 def standardize(scores: Any, counted: Any) -> tuple[Any, Any]:
-    """How many standard deviations each score is above the best tame one; and its place, from 0.
+    """Each score's standardised value z, as float32; and its rank by falling score, from 0.
 
-    Wild scores take no part in the deviation, and lie beyond the others by their logarithms.
+    For a tame score, z = (score − best tame score) / (standard deviation of the tame scores), which
+    is at most 0. A wild score lies above 0, or below the lowest z, by `_WILD_SLOPE` × log(its
+    magnitude / the largest tame one). Rows outside the mask `counted` get 0, and rank last.
     """
     xp = namespace(scores, counted)
     order = xp.argsort(xp.where(counted, -scores, np.inf), stable=True)
@@ -38,7 +46,11 @@ def standardize(scores: Any, counted: Any) -> tuple[Any, Any]:
 
 
 def _largest_tame(sizes: Any) -> Any:
-    """The last of the sorted sizes before a leap that leaves most distinct sizes behind it."""
+    """The largest tame magnitude, among the sorted `sizes`.
+
+    It is the one before the first leap that is large enough, and has at least half of the distinct
+    magnitudes below it. With no such leap, all are tame.
+    """
     xp, lower, upper = namespace(sizes), sizes[:-1], sizes[1:]
     leaps = (lower > 0) & (upper / _ONE_WILD > lower)
     if xp is np and not leaps.any():
