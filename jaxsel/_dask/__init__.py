@@ -1,7 +1,8 @@
 """`select`, `deduplicate`, `nearest` and `explain` on Dask collections.
 
-The caller plans with a few numbers for each row, and Dask's tasks call the functions of one
-process on a part of the rows each. No task draws from a shared state, so a retry gives the same.
+The calling process holds only a few numbers for each row, and plans the work. Each of Dask's tasks
+runs one of the in-memory functions on a part of the rows. No task draws from a shared random state,
+so a task that is retried gives the same result.
 """
 
 from ._dispatch import takes_dask

@@ -1,8 +1,17 @@
-"""`deduplicate` with the decisions of one process.
+"""`deduplicate` on a Dask collection, which keeps the same rows as the exact call in memory.
 
-Groups that fit a task are shuffled together and settled whole. A larger one, such as the pool, goes
-in rounds: the rows whose turn is next are settled among themselves, and all later rows are compared
-with those that were kept. Reading the later rows again costs little beside comparing them.
+Rows are taken in *turn*: labelled ones first, then by falling importance, then in their order. Only
+rows of one group are compared, and without `groups` all rows are one group. To *settle* a row is to
+keep it, or to name the earlier kept row that it copies.
+
+Groups that fit a task are packed together, brought to one task by a shuffle, and settled whole. A
+larger group goes in rounds:
+
+1. Take the unsettled rows whose turn is next, as many as fit a task, and settle them among
+   themselves.
+2. Compare all the later rows with those just kept, in parallel, and drop the copies.
+
+Reading the later rows again in each round costs little beside comparing them.
 """
 
 from typing import Any
@@ -29,8 +38,10 @@ from ._shards import Shards, read_shards, warn_of_units
 from ._shuffle import gather_parts
 from ._tasks import computed, task
 
-_ROUNDING = 1e-5  # of a cosine, so that a search for suspects leaves no decision of its own
-_Found = tuple[np.ndarray, np.ndarray]  # places of originals, and similarities: −inf for no copy
+# How far the threshold is lowered to screen for copies, so that rounding there loses none.
+_ROUNDING = 1e-5
+# For each row, its original's position in the table searched, and their cosine: −inf for none.
+_Found = tuple[np.ndarray, np.ndarray]
 
 
 def deduplicate(
@@ -43,6 +54,7 @@ def deduplicate(
     groups: Any = None,
     recall: float = 1.0,
 ) -> Duplicates:
+    """`jaxsel.deduplicate`, for features that are a Dask collection."""
     require_threshold(similarity)
     similarity = as_threshold(similarity, "similarity", above=0)
     recall = as_recall(recall)
@@ -69,6 +81,7 @@ def deduplicate(
 
 
 def _as_codes(groups: Any, valid: np.ndarray) -> np.ndarray:
+    """Each row's group as an integer, or 0 for all rows if there are no groups."""
     codes = (
         np.zeros(len(valid), np.int32) if groups is None else read_classes(groups, "groups").codes
     )
@@ -79,6 +92,7 @@ def _as_codes(groups: Any, valid: np.ndarray) -> np.ndarray:
 
 
 def _as_priority(importance: Any, valid: np.ndarray) -> np.ndarray:
+    """Each row's rank by importance, or 0 for all rows if there is none."""
     if importance is None:
         return np.zeros(len(valid), np.int8)
     ranks = PerRow().read(as_ranks(importance, "importance"), "importance", len(valid))
@@ -90,7 +104,11 @@ def _as_priority(importance: Any, valid: np.ndarray) -> np.ndarray:
 def _packed(
     order: np.ndarray, codes: np.ndarray, most: int
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Runs of whole groups that fit a task, and the groups that do not."""
+    """Cut `order`, which is sorted by group, into work for tasks of at most `most` rows.
+
+    Returns the *packs*, each a run of whole groups that fits a task; and the groups that are too
+    large for one. Each is an array of row numbers in turn.
+    """
     ends = np.append(np.flatnonzero(np.diff(codes[order])) + 1, len(order))
     packs: list[np.ndarray] = []
     large: list[np.ndarray] = []
@@ -104,7 +122,11 @@ def _packed(
 
 
 class _Search:
-    """What is known so far. Rows are given to it in their turns."""
+    """The rows settled so far. Its methods take arrays of row numbers that are in turn.
+
+    `original` has the kept row that stands for each row, or n until it is settled, and `cosines`
+    their similarity. `least` is the threshold.
+    """
 
     def __init__(
         self, shards: Shards, labeled: np.ndarray, codes: np.ndarray, least: float, recall: float
@@ -120,7 +142,7 @@ class _Search:
         self.cosines = np.zeros(shards.size, np.float64 if wide else np.float32)
 
     def settle(self, packs: list[np.ndarray]) -> None:
-        """Compare the rows of each pack among themselves."""
+        """Settle the rows of each pack among themselves, in one task for each."""
         tables = gather_parts(self.shards, [np.sort(rows) for rows in packs])
         tasks = [
             task(
@@ -132,13 +154,14 @@ class _Search:
             self._record(rows, rows, found)
 
     def in_rounds(self, waiting: np.ndarray) -> None:
+        """Settle one group that is too large for a task, by steps 1 and 2."""
         shards = self.shards
         while len(waiting):
             first, waiting = np.split(waiting, [shards.part_rows])
             self.settle([first])
             kept = first[self.original[first] == first]
             table = _in_turn(shards.take(np.sort(kept)), kept)
-            # Read apart, or every partition would wait in memory for it.
+            # Computed first, on its own. In one graph, every partition would wait in memory for it.
             table = table.persist() if len(waiting) else table
             blocks = shards.blocks(np.sort(waiting[~self.labeled[waiting]]))
             tasks = [task(_copies_of, table, shards.take(rows), *self.settings) for rows in blocks]
@@ -147,6 +170,7 @@ class _Search:
             waiting = waiting[self.original[waiting] == shards.size]
 
     def _record(self, rows: np.ndarray, originals: np.ndarray, found: _Found) -> None:
+        """Store what a task `found` for its `rows`, whose positions refer to `originals`."""
         places, cosines = found
         known = cosines > -np.inf
         self.original[rows[known]] = originals[places[known]]
@@ -154,20 +178,25 @@ class _Search:
 
 
 def _in_turn(table: Any, rows: np.ndarray) -> Any:
-    """A delayed table of `rows`, from one in which they ascend."""
+    """Reorder a delayed table, which holds the rows `sort(rows)`, into the order of `rows`."""
     return table[np.argsort(np.argsort(rows)).astype(np.int32)]
 
 
 def _settle(
     table: np.ndarray, labeled: np.ndarray, codes: np.ndarray, least: float, recall: float
 ) -> _Found:
+    """The task that de-duplicates one table, whose rows are sorted by group and then by turn."""
     groups = codes if codes[0] != codes[-1] else None
     found = find_copies(Table(table), least, labeled=labeled, groups=groups, recall=recall)
     return np.asarray(found.original), np.asarray(found.similarity)
 
 
 def _copies_of(kept: np.ndarray, table: np.ndarray, least: float, recall: float) -> _Found:
-    """For each row of the table, a kept row that it is a copy of: the earliest, if exact."""
+    """The task that finds, for each row of `table`, a row of `kept` that it is a copy of.
+
+    If the search is exact, that must be the earliest, and not the most similar. So a search for the
+    most similar only screens for suspects, and those are de-duplicated behind the kept rows.
+    """
     if recall < 1:
         return match(table, kept, least, recall)
     places, cosines = map(np.array, match(table, kept, least - _ROUNDING, recall))

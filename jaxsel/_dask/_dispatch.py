@@ -19,7 +19,10 @@ _FEATURES = "data", "queries", "references"
 
 
 def takes_dask(function: Callable[P, T]) -> Callable[P, T]:
-    """The public form of a function. Keywords that its twin lacks are refused by name."""
+    """Wrap a public function, so that a call whose features are Dask's goes to its twin.
+
+    A keyword that the twin lacks is refused by name, unless it is None.
+    """
     name, signature = function.__name__, inspect.signature(function)
 
     @functools.wraps(function)

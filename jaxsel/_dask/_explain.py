@@ -15,6 +15,11 @@ from ._tasks import computed, task
 
 
 def explain(data: Any, picks: Any, *, valid: Any = None) -> Explanation:
+    """`jaxsel.explain`, for features that are a Dask collection.
+
+    Each task explains the picks' own rows and one block of the others. A further task explains the
+    picks alone, so that their share of the counts and of the curve is counted only once.
+    """
     picks, valid = computed(picks, valid)
     shards = read_shards(data, "data", valid)
     picks = np.asarray(as_picks(picks, size := shards.size))
@@ -24,7 +29,7 @@ def explain(data: Any, picks: Any, *, valid: Any = None) -> Explanation:
     if len(outside := chosen[~shards.valid[chosen]]):
         raise SelectionError(f"Row {outside[0]} is a pick, but valid leaves it out.")
 
-    # Read apart, or every partition would wait in memory for it.
+    # Computed first, on its own. In one graph, every partition would wait in memory for it.
     picked, slots = shards.take(chosen).persist(), np.searchsorted(chosen, picks)
     others = shards.valid.copy()
     others[chosen] = False
@@ -46,6 +51,10 @@ def explain(data: Any, picks: Any, *, valid: Any = None) -> Explanation:
 
 
 def _explain_with(picked: np.ndarray, slots: np.ndarray, *block: np.ndarray) -> Explanation:
+    """The task that explains the rows `picked`, followed by those of a `block` if there is one.
+
+    `slots` has each pick's position in `picked`, or a position past its end for an empty slot.
+    """
     table = np.vstack([picked, *block])
     slots = np.where(slots < len(picked), slots, len(table))
     return jax.device_get(one_process.explain(table, slots))

@@ -1,4 +1,7 @@
-"""`nearest` as a product over pairs of blocks."""
+"""`nearest` on Dask collections: a task for each block of queries and each block of references.
+
+The calling process keeps each query's best match over the blocks.
+"""
 
 from typing import Any
 
@@ -18,6 +21,7 @@ _FEWEST_ROWS, _SIZES_PER_OCTAVE = 1024, 4
 
 
 def nearest(queries: Any, references: Any, *, at_least: Any = None, recall: float = 1.0) -> Matches:
+    """`jaxsel.nearest`, where the queries, the references or both are a Dask collection."""
     at_least, recall = as_threshold(at_least, "at_least", at_least=-1), as_recall(recall)
     queries = aligned(queries, references, "queries")
     asking, listed = read_shards(queries, "queries"), read_shards(references, "references")
@@ -47,7 +51,10 @@ def nearest(queries: Any, references: Any, *, at_least: Any = None, recall: floa
 
 
 def as_threshold(value: Any, name: str, **lower: float) -> float | None:
-    """A cosine, validated before any row is read."""
+    """A threshold on the cosine as a float, checked before any row is read. None stays None.
+
+    It is at most 1, and `lower` is its lower bound, as `above=` or `at_least=`.
+    """
     kind = Real(at_most=1, **lower)
     kind.check(number := kind.read(value, name), name, np.float32)
     return None if number is None else float(number)
@@ -63,6 +70,9 @@ def match(
 
 
 def _padded(table: np.ndarray) -> np.ndarray:
-    """With rows of zeros, which resemble nothing, since each new shape compiles."""
+    """The table, padded to a shared size with rows of zeros, which match nothing.
+
+    Each new shape would compile anew.
+    """
     spare = round_up(len(table), _FEWEST_ROWS, _SIZES_PER_OCTAVE) - len(table)
     return np.pad(table, ((0, spare), (0, 0)))

@@ -1,6 +1,7 @@
 """Features in partitions, which are read anew whenever they are needed and so never pile up.
 
-The first reading takes a digest of each partition, and every later one is checked against it.
+The first reading takes a digest, a hash of the rows and their order, of each partition. Every later
+reading is checked against it, since a result names rows by their positions.
 """
 
 from dataclasses import dataclass
@@ -36,8 +37,8 @@ from .._core.status import SelectionError
 from .._neighbors import Table, table_of
 from ._tasks import evenly, part_rows, task
 
-_NOT_FINITE = NULL - 1  # in place of a vector's length
-_JUDGED_ROWS = 1024
+_NOT_FINITE = NULL - 1  # stands in for the length of a vector that is not finite
+_JUDGED_ROWS = 1024  # how many rows `warn_of_units` looks at
 _FAULTS = {NULL: "is null, or is no vector", _NOT_FINITE: "holds NaN, infinity or a null"}
 
 
@@ -47,8 +48,10 @@ class Shards:
 
     Attributes:
         partitions: Delayed tables, each of which raises if it has changed since the first reading.
-        starts: The number of each one's first row, and then n.
-        valid: A mask. Only these rows may be taken.
+        starts: The number of each partition's first row, and then n.
+        valid: A mask of shape (n,). Only these rows may be taken.
+        width: d, the length of a row.
+        dtype: The type of the tables that `take` gives.
         origin: What a result keeps, so that its `rows` can recognise these features.
     """
 
@@ -68,7 +71,7 @@ class Shards:
         return part_rows(self.width)
 
     def take(self, rows: np.ndarray) -> Any:
-        """A delayed table of some rows, whose numbers ascend."""
+        """A delayed array of these rows, shape (len(rows), d). Their numbers must ascend."""
         runs = np.split(rows, np.searchsorted(rows, self.starts[1:-1]))
         pieces = [
             task(_take, partition, _compact(run - start), self.dtype)
@@ -78,7 +81,7 @@ class Shards:
         return pieces[0] if len(pieces) == 1 else task(np.concatenate, pieces)
 
     def blocks(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Ascending rows, in runs that fit a task."""
+        """Row numbers, cut into runs of nearly equal length that each fit a task."""
         return evenly(rows, self.part_rows)
 
 
@@ -89,9 +92,11 @@ def _compact(rows: np.ndarray) -> slice | np.ndarray:
 
 
 def read_shards(data: Any, name: str, valid: Any = None, **keywords: Any) -> Shards:
-    """Count and validate the rows, in one pass. `data` may be in memory too.
+    """The features as `Shards`, after one pass that counts and checks the rows.
 
-    `valid` and the `keywords` are in memory. A column among them must be in the features' order.
+    `data` is a Dask collection, or dense features in memory, and `name` is for messages. `valid`
+    and the `keywords` are per-row arguments in memory. A pandas column among them is refused if its
+    index shows that it has the features' rows in another order.
     """
     partitions = _partitions(data, name)
     reports = dask.compute(*(task(_inspect, partition, name) for partition in partitions))
@@ -129,6 +134,7 @@ def warn_of_units(data: Any, shards: Shards) -> None:
 
 
 def _partitions(data: Any, name: str) -> list[Any]:
+    """The data's partitions, each with all its columns: delayed, or arrays if it is in memory."""
     if is_instance(data, "dask.array", "Array"):
         if data.ndim == 2:
             return list(data.rechunk({1: -1}).to_delayed()[:, 0])
@@ -144,7 +150,7 @@ def _partitions(data: Any, name: str) -> list[Any]:
 class _Report(NamedTuple):
     """A partition at its first reading."""
 
-    lengths: np.ndarray  # of each row's vector, or its fault
+    lengths: np.ndarray  # each row's length, or `NULL` or `_NOT_FINITE` if it is faulty
     dtype: np.dtype
     reading: Reading
 
@@ -160,6 +166,7 @@ def _inspect(partition: Any, name: str) -> _Report:
 
 
 def _read_again(partition: Any, name: str, width: int, first: Digest) -> np.ndarray:
+    """A partition as an array of shape (rows, width), refused if its digest is not the `first`."""
     vectors = _as_vectors(partition, name)
     if digest_features(table := vectors.table()) != first:
         refuse_change()
@@ -192,12 +199,12 @@ def _as_vectors(partition: Any, name: str) -> Vectors:
 
 
 def _numbers(values: Any, name: str) -> np.ndarray:
-    """Narrow types stay narrow, since they are yet to be shuffled."""
+    """The values as an array of numbers. Narrow types stay narrow, so that a shuffle moves less."""
     if isinstance(values, np.ndarray) and (values := as_array(values)).dtype.kind in "biuf":
         return values
     return np.asarray(as_real(values, name))
 
 
 def _take(table: np.ndarray, rows: slice | np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """A copy, since a view would keep the whole partition alive."""
+    """`table[rows]` as a copy, since a view would keep the whole partition in memory."""
     return table[rows].astype(dtype, order="C")

@@ -1,4 +1,9 @@
-"""Bringing scattered rows together, by Dask's shuffle, which spills to disk as it goes."""
+"""Bringing scattered rows together, by Dask's shuffle, which spills to disk as it goes.
+
+A *part* is a set of rows that one task needs, and a *block* a run of rows that are read together.
+Each block packs its rows of each part into one *parcel* of bytes. The shuffle then moves those few
+parcels, and not single rows.
+"""
 
 from typing import Any
 
@@ -13,7 +18,7 @@ from ._tasks import task
 
 
 def gather_parts(shards: Shards, parts: list[np.ndarray]) -> list[Any]:
-    """A delayed table for each of some disjoint sets of ascending rows."""
+    """A delayed table for each of the `parts`: disjoint arrays of ascending row numbers."""
     if len(parts) < 2:
         return [shards.take(rows) for rows in parts]
     owners = np.full(shards.size, -1, np.min_scalar_type(-len(parts)))
@@ -29,18 +34,19 @@ def gather_parts(shards: Shards, parts: list[np.ndarray]) -> list[Any]:
 
 
 def _parcels(parts: Any, block: int, contents: list[bytes]) -> pd.DataFrame:
-    """A line for each part that a block has rows of, with their features as bytes."""
+    """A frame with a row for each parcel of one block: its part, the block, and its bytes."""
     features = pd.array(contents, pd.ArrowDtype(pa.large_binary()))
     return pd.DataFrame({"part": np.array(parts, np.int64), "block": block, "features": features})
 
 
 def _pack(features: np.ndarray, owners: np.ndarray, block: int) -> pd.DataFrame:
+    """The parcels of one block, whose rows belong to the parts `owners`."""
     order = np.argsort(owners, kind="stable")
     parts, starts = np.unique(owners[order], return_index=True)
     return _parcels(parts, block, [features[x].tobytes() for x in np.split(order, starts[1:])])
 
 
 def _unpack(parcels: pd.DataFrame, dtype: np.dtype, width: int) -> np.ndarray:
-    """Parcels arrive in any order."""
+    """One part's table. Its parcels arrive in any order, so they are sorted by block."""
     contents = b"".join(parcels.sort_values("block")["features"])
     return np.frombuffer(contents, dtype).reshape(-1, width)

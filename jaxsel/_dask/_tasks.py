@@ -11,18 +11,21 @@ import numpy as np
 from .._core.inputs import as_count, in_memory
 
 _SETTING = "jaxsel.part-rows"
-# With no more than either, a task needs about a gigabyte.
+# The most rows, and the most rows × columns, in one task. It then needs about a gigabyte.
 _MOST_ROWS, _MOST_ENTRIES = 2**17, 2**26
 
 
 def part_rows(width: int) -> int:
-    """The most rows in one task. It ignores the cluster, so that results do too."""
+    """The most rows of `width` columns in one task, unless Dask's `jaxsel.part-rows` sets that.
+
+    It does not depend on the cluster, so that the results do not either.
+    """
     default = max(min(_MOST_ROWS, _MOST_ENTRIES // width), 2)
     return as_count(dask.config.get(_SETTING, default), _SETTING, minimum=2)
 
 
 def task(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A delayed call under the caller's precision, which neither threads nor workers inherit."""
+    """A delayed call under the caller's `jax_enable_x64`, which no thread or worker inherits."""
     name = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"  # as the dashboard shows it
     return dask.delayed(_call)(function, jax.enable_x64.value, *arguments, dask_key_name=name)
 
@@ -33,7 +36,10 @@ def _call(function: Callable[..., Any], wide: bool, *arguments: Any) -> Any:
 
 
 def evenly(rows: np.ndarray, most: int) -> list[np.ndarray]:
-    """As few runs as can be, of one length to within a row, so that they share their programs."""
+    """Cut `rows` into as few runs of at most `most` as can be.
+
+    Their lengths are equal to within one, so that their tasks share compiled programs.
+    """
     return np.array_split(rows, -(-len(rows) // most)) if len(rows) else []
 
 
