@@ -20,9 +20,10 @@ So no match is missed and none is false, whatever the heads are. They decide onl
 Both kinds of head rest on the Cauchy-Schwarz inequality, u · v ≤ ‖u‖ ‖v‖:
 
 - Dense rows. Let A, of shape (d, w − 1), have orthonormal columns, and let r(x) = x − A Aᵀx be the
-  rest of x, with ‖r(x)‖² = 1 − ‖Aᵀx‖². Then h(x) = (Aᵀx, ‖r(x)‖), since x · y = Aᵀx · Aᵀy + r(x) ·
-  r(y) ≤ Aᵀx · Aᵀy + ‖r(x)‖ ‖r(y)‖. The bound is tight when the rests are short, so A holds the
-  leading principal axes, uncentred, of a sample of the rows.
+  rest of x, with ‖r(x)‖² = 1 − ‖Aᵀx‖². Then h(x) = (Aᵀx, ‖r(x)‖), since
+  x · y = Aᵀx · Aᵀy + r(x) · r(y) ≤ Aᵀx · Aᵀy + ‖r(x)‖ ‖r(y)‖.
+  The bound is tight when the rests are short, so A holds the leading principal axes, uncentred,
+  of a sample of the rows.
 - Sparse rows. The columns are hashed into w buckets, and h(x)_b = ‖x_b‖ is the length of x within
   bucket b. Then x · y = Σ_b x_b · y_b ≤ Σ_b ‖x_b‖ ‖y_b‖.
 
