@@ -1,7 +1,15 @@
-"""For each row, the candidates that could serve it: a few picks' worth, whatever k is.
+"""For each row, the candidates that could serve it: enough to hold about 3 picks, whatever k is.
 
-With many picks those are its nearest rows. With fewer, they are the nearest of a shortlist of
-typical and of heavy rows, so that the graph keeps its width and every row is still a client.
+Each row lists at most `WIDTH` = 30 near candidates. With many picks, its 30 nearest rows hold 3 of
+them. With fewer they would mostly hold none. So only a *shortlist* of 10 rows for each pick or
+labelled row may be picked, and each row lists its nearest among those:
+
+1. Give each row random log odds, higher if it is *typical*, meaning denser than most of its
+   neighbours, and if it and its neighbours are heavy.
+2. Let each row follow its neighbours uphill in those odds for a few hops, to a *peak*. Peaks get a
+   bonus, so that even a small, isolated cluster has a row on the shortlist.
+3. Shortlist the rows with the highest odds, and search for each row's nearest among them.
+4. Cut each list to about 3 picks' worth. The squared distance to its last is the row's *reach*.
 """
 
 from typing import Any, NamedTuple
@@ -15,9 +23,9 @@ from .._core.numerics import safe_divisor
 from .._neighbors import Neighbors, members_of, nearest, seed_of, uniforms_for, when
 from ._copies import WIDTH, Merged
 
-PICKS_IN_REACH = 3
-NARROWEST = 16  # neighbours used, when nearly every row is a pick
-_ROWS_PER_PICK = WIDTH // PICKS_IN_REACH  # on the shortlist
+PICKS_IN_REACH = 3  # how many picks a row's list should hold, on average
+NARROWEST = 16  # the fewest neighbours that a list is cut to, however many the picks are
+_ROWS_PER_PICK = WIDTH // PICKS_IN_REACH  # the shortlist's length, for each pick
 _CLOSEST = 11  # a row and the neighbours that measure its density, and that peaks spread along
 _HOPS = 6
 # A row's log odds for the shortlist: this times the log of the share of its neighbours that are
@@ -28,15 +36,16 @@ _CERTAIN = 200.0  # log odds that no typicality outweighs
 
 
 class Neighborhoods(NamedTuple):
-    """The result of `neighborhoods`. A row that is merged into a copy has no neighbours.
+    """The graph from `neighborhoods`. A row that was merged into a near-copy has no neighbours.
 
     Attributes:
-        serving: Each row's nearest shortlisted or labelled rows. Then come the peak of density
-            above it, and its nearest labelled row, either of which may be farther.
-        reach: The squared distance of the last of those nearest.
-        weights: Each row's own, and those of its copies.
-        priority: Between 0 and 1, and lowest for copies.
-        copies: The rows that were merged.
+        serving: Shape (n, 32). Each row's 30 nearest shortlisted or labelled rows. Then come its
+            peak, and its nearest labelled row, either of which may be farther. An unused entry has
+            an infinite distance.
+        reach: Shape (n,). The squared distance to the last of the 30 that is used.
+        weights: Shape (n,). Each row's weight, with those of the copies merged into it.
+        priority: Shape (n,). A random number between 0 and 1 that breaks ties, lowest for copies.
+        copies: The mask of the rows that were merged into others.
         shortlisted: Whether the picks are so few that the shortlist leaves rows out.
     """
 
@@ -49,7 +58,10 @@ class Neighborhoods(NamedTuple):
 
     @property
     def on_merit(self) -> jax.Array:
-        """The rows that no tie rule need be blamed for, even if their gain rounds to nothing."""
+        """The rows whose pick counts as informative even if its gain rounds to 0.
+
+        They are those with any weight, and merged copies, which come only after the distinct rows.
+        """
         return _on_merit(self.weights, self.copies)
 
 
@@ -61,7 +73,7 @@ def _on_merit(weights: jax.Array, copies: jax.Array) -> jax.Array:
 def neighborhoods(
     points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | None
 ) -> Neighborhoods:
-    """The graph on which to choose `pool.k` rows."""
+    """The graph on which to pick `pool.k` of the `points`, once their near-copies are `merged`."""
     local, left = merged.local, merged.left
     listed, priority, peaks, shortlisted, labeled = _shortlist(points, pool, merged, key)
     serving = when(shortlisted, lambda: nearest(points, points, WIDTH, left, listed), lambda: local)
@@ -75,7 +87,7 @@ def neighborhoods(
 
 @stage(work="light")
 def random_priority(pool: Pool, key: jax.Array | None) -> jax.Array:
-    """A number in (0, 1) for each row, which padding does not change."""
+    """A random number in (0, 1) for each row, from an optional key. Padding changes none."""
     seed, ranks = jnp.uint32(0) if key is None else seed_of(key), jnp.arange(len(pool.valid))
     return (
         jnp.zeros(len(ranks), jnp.float32)
@@ -86,7 +98,12 @@ def random_priority(pool: Pool, key: jax.Array | None) -> jax.Array:
 
 @stage(work="light")
 def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | None) -> Any:
-    """The shortlist with the labelled rows, each row's priority, and the peak above each row."""
+    """Steps 1 and 2, and the choice of the shortlist.
+
+    Returns the mask of the shortlisted and labelled rows; each row's priority; its peak, as
+    `Neighbors` of width 1; whether the shortlist leaves a candidate out; and whether any row is
+    labelled.
+    """
     size, rows = len(points), jnp.arange(len(points), dtype=jnp.int32)
     local, distinct, uniforms = (
         merged.local,
@@ -102,7 +119,7 @@ def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | N
     shares = merged.weights / safe_divisor(merged.weights.sum())
     mass = shares + shares[others[:, :_CLOSEST]].mean(axis=1) + jnp.finfo(jnp.float32).tiny
     odds = _TYPICALITY * jnp.log(typical) + jnp.log(mass) - jnp.log(-jnp.log(uniforms))
-    # A row that alone weighs as much as an entry of the shortlist stands for is on it.
+    # A row with over twice the weight that one entry of the shortlist stands for is always on it.
     odds = jnp.where(distinct, odds + _CERTAIN * (shares * wanted > 2), -jnp.inf).astype(
         jnp.float32
     )
@@ -143,6 +160,7 @@ def _within_reach(
     peaks: Neighbors,
     to_labeled: Neighbors,
 ) -> tuple[Neighbors, jax.Array, jax.Array]:
+    """Step 4. Returns the fields `serving`, `reach` and `copies` of `Neighborhoods`."""
     per_pick = listed.sum() / (pool.k + pool.labeled.sum())
     used = jnp.arange(WIDTH) < jnp.maximum(PICKS_IN_REACH * per_pick, NARROWEST)
     used &= left[:, None] & jnp.isfinite(serving.distances)

@@ -20,30 +20,32 @@ from .._core.inputs import Pool
 from .._neighbors import Neighbors, hashed, partition, repeat, search
 from ._scales import CROWD, typical_square
 
-WIDTH = 30  # neighbours searched for
-_COPY = 0.1  # of the distance to the last of those
+WIDTH = 30  # how many neighbours are searched for, a row itself included
+_COPY = 0.1  # a row's radius for copies, as a share of the distance to the last of those
 # The radius of all rows, for a method that measures the whole pool with one ruler. As a share of
 # the typical distance, it is about a tenth of the mean one.
 ONE_RADIUS = 0.07
 
 
 class Merged(NamedTuple):
-    """The result of `merge_copies`."""
+    """The result of `merge_copies`. Each field has an entry for each of the n rows."""
 
-    local: Neighbors  # among the rows that are left, and none for the others
-    left: jax.Array  # the rows that stand for themselves and their copies
-    weights: jax.Array  # with those of their copies, and zero for the others
+    local: Neighbors  # each row's 30 nearest among those `left`; meaningless for a merged row
+    left: jax.Array  # a mask of the rows that stay, and stand for themselves and their copies
+    weights: jax.Array  # of a row that is left, with its copies' added; zero for the others
     leaders: jax.Array  # for each row, the one that stands for it: itself, unless it was merged
 
 
 class _Round(NamedTuple):
+    """The state between searches. The first three fields, and `local`, are those of `Merged`."""
+
     left: jax.Array
     weights: jax.Array
     leaders: jax.Array
     radii: jax.Array  # squared, within which each row has its copies; negative until they are known
     stale: jax.Array  # the rows whose lists hold merged ones
     work: jax.Array  # how many those are
-    local: Neighbors | None = None  # which no stage returns, since it would copy them
+    local: Neighbors | None = None  # kept out of the stages' results, which would copy it
 
 
 def merge_copies(
@@ -78,7 +80,7 @@ def _start(points: jax.Array, pool: Pool, importance: jax.Array | None) -> _Roun
 
 @stage(work="light")
 def _merge(state: _Round, local: Neighbors, pool: Pool, ratio: float, least: float) -> _Round:
-    """Merge the copies that the lists show."""
+    """Step 2: merge the copies that the lists of neighbours, `local`, show."""
     size, rows = len(state.left), jnp.arange(len(state.left), dtype=jnp.int32)
     typical = typical_square(local.farthest(), state.left)
     radii = jnp.clip(ratio**2 * local.farthest(), least**2 * typical, ratio**2 * typical)

@@ -1,4 +1,28 @@
-"""Greedy facility location on a sparse graph, with many picks a round."""
+"""The *cover*: greedy facility location on a sparse graph, with many picks a round.
+
+Each *client* i has edges to a few *candidates* j, each with a worth w_ij ≥ 0. The aim is the set S
+of k candidates that maximises Σ_i max_{j ∈ S} w_ij, where labelled rows count as in S already. With
+c_i the most that client i gets so far, candidate j's *gain* is g_j = Σ_i max(w_ij − c_i, 0).
+
+The greedy method (Nemhauser et al. 1978; https://doi.org/10.1007/BF01588971) takes the highest gain
+k times, which would be k passes over the edges. We depart from it by taking, in one pass, many
+candidates that hardly compete for clients. With m picks still wanted, a round is:
+
+1. Compute every gain. The *batch* is the `batch` × m candidates with the highest, in rank order.
+2. Give each client to the first candidate of the batch that would raise its c_i. A candidate's
+   *kept* gain is the part of g_j that comes from the clients given to it. It gains at least that
+   much, whichever of those ranked above it are picked.
+3. Accept, in rank order, up to `accepted` × m candidates whose kept gain is at least (1 − `loss`)
+   g_j. The first always qualifies, so every round makes progress.
+4. Raise each c_i to what the new picks give.
+
+`batch`, `accepted` and `loss` make up a `Tolerance`. With `loss` = 0 and `batch` = 1 the picks are
+those of the greedy method. In the end they are sorted by the gains that they had when picked.
+
+Gains are summed as integers, so that the order of the additions cannot change a pick. Once every
+gain is 0, the remaining picks are made by `priority`. With quotas or budgets, each round picks only
+rows that they allow, and with a budget, passes that rank by gain per cost are tried too.
+"""
 
 import math
 from functools import partial
@@ -17,17 +41,19 @@ from .._optim import GreedyInfo, check_gains
 from ._candidates import random_priority
 from ._edges import Edges
 
-_ACCEPTED_ON_A_BUDGET = 0.2
-_LAST_SHARE = 1 / 16  # of the picks, made at once, since halving them would double the rounds
-_RESOLVED = 2**10  # a gain this many times below a round's best has too few digits, and waits
+_ACCEPTED_ON_A_BUDGET = 0.2  # the most that `Tolerance.accepted` may be, under a budget
+# `accepted` does not limit this last share of the picks, or the rounds would be twice as many.
+_LAST_SHARE = 1 / 16
+# A gain this many times below a round's best has too few digits as an integer, and waits.
+_RESOLVED = 2**10
 
 
 class Tolerance(NamedTuple):
     """How far a round may depart from choosing one pick at a time."""
 
-    batch: float  # the candidates that it tries, for each pick still wanted
-    accepted: float  # likewise
-    loss: float  # the share of its gain that a pick may lose to better ones
+    batch: float  # how many candidates it tries, for each pick still wanted
+    accepted: float  # the most that it accepts, for each pick still wanted
+    loss: float  # the share of its gain that a pick may lose to those ranked above it
 
 
 # A candidate that shares no client with a better one has a gain that none of those can lower, and
@@ -42,20 +68,21 @@ ROUGH = Tolerance(3, 0.5, 0.2)
 class _Cover(NamedTuple):
     """The state between rounds."""
 
-    covered: jax.Array  # for each line, what its client has
-    available: jax.Array
-    picks: jax.Array  # the number of candidates in an unused slot
-    gains: jax.Array
-    wanted: jax.Array
+    covered: jax.Array  # c: for each line (row) of the edges, the most that its client gets
+    available: jax.Array  # a mask of the candidates not yet picked
+    picks: jax.Array  # shape (slots,), in the order of picking, with n in an unused slot
+    gains: jax.Array  # of those picks when they were made, with −1 in an unused slot
+    wanted: jax.Array  # m: how many picks are still to be made
 
 
 def cover(
     edges: Edges, pool: Pool, priority: jax.Array, slots: int, tolerance: Tolerance
 ) -> jax.Array:
-    """`pool.k` candidates by falling gain, in `slots` slots.
+    """`pool.k` picks by falling gain, in an array of length `slots` whose unused entries hold n.
 
-    Clients start with what labelled rows give them. Once nothing is left to gain, candidates follow
-    by `priority`, which lies between 0 and 1. A tolerance that allows a loss needs it to be random.
+    `priority` has a number between 0 and 1 for each row. Once nothing is left to gain, the
+    candidates with the highest follow. If the tolerance allows a loss, it also breaks near-ties
+    between gains, and must then be random.
     """
     start = _start(edges, pool, slots)
     if pool.limits is not None:
@@ -66,13 +93,17 @@ def cover(
 
 
 def cover_given(edges: Edges, pool: Pool, key: Any, slots: int, tolerance: Tolerance) -> Picks:
-    """`cover` for edges that have no `Neighborhoods`. Sequentially, central rows come last."""
+    """`cover` as a selector's result, for edges that come with no priority, such as a `Graph`'s.
+
+    The priority is random if the tolerance allows a loss, and otherwise is each row's centrality.
+    """
     priority = random_priority(pool, key) if tolerance.loss else _centrality(edges, pool)
     return with_gains(edges, pool, cover(edges, pool, priority, slots, tolerance))
 
 
 @stage()
 def _centrality(edges: Edges, pool: Pool) -> jax.Array:
+    """Each candidate's total worth to all clients, Σ_i w_ij, as a share of the largest."""
     totals = edges.totals(exact_units(edges.values, edges.values.sum())[0], len(pool.valid))
     return (totals / safe_divisor(totals.max())).astype(edges.values.dtype)
 
@@ -93,6 +124,7 @@ def _by_gain(picks: jax.Array, gains: jax.Array) -> jax.Array:
 def _within_limits(
     start: _Cover, edges: Edges, priority: jax.Array, pool: Pool, tolerance: Tolerance
 ) -> tuple[jax.Array, jax.Array]:
+    """The picks and gains of the best run of rounds that meets `pool.limits`."""
     if pool.limits.budgets:  # which may run out at a fraction of k
         tolerance = tolerance._replace(accepted=min(tolerance.accepted, _ACCEPTED_ON_A_BUDGET))
 
@@ -117,7 +149,7 @@ def _round(
     pool: Any = None,
     divisor: Any = 1,
 ) -> _Cover:
-    """With a `pool`, the picks keep to its limits, and are ranked by their gains over `divisor`."""
+    """Steps 1 to 4. With a `pool`, picks keep to its limits, and rank by gain / `divisor`."""
     size, slots, allowed = len(state.available), len(state.picks), state.available
     if pool is not None:
         so_far = pool.candidates & ~state.available, state.available, pool.k
@@ -125,14 +157,15 @@ def _round(
     uncovered = jnp.maximum(edges.values.max(axis=1) - state.covered, 0).sum()
     offers, unit = exact_units(jnp.maximum(edges.values - state.covered[:, None], 0), uncovered)
     gains = edges.totals(offers, size)
-    # Along a line of equal gains, each candidate would otherwise wait for the one before it.
+    # A random factor breaks ties. In a chain of overlapping candidates with equal gains, each would
+    # otherwise wait a round for the one before it.
     shuffled = gains * (1 + tolerance.loss * priority) / divisor
     scores = jnp.where(allowed, jnp.where(gains > 0, shuffled, priority - 2), -jnp.inf)
     room = min(math.ceil(tolerance.batch * slots), size)
     scores, batch = top_along_rows(scores, room)
     tried = (jnp.arange(room) < tolerance.batch * state.wanted) & (scores > -jnp.inf)
 
-    # Each client goes to the best of the batch that has anything to offer it.
+    # Step 2. `taken` is the rank of the first in the batch that has anything to offer a client.
     ranks = jnp.full(size, room, priority.dtype)
     ranks = ranks.at[batch].set(jnp.where(tried, jnp.arange(room), room).astype(ranks.dtype))
     rivals = jnp.where(offers > 0, edges.read(ranks, offers > 0), room)
@@ -162,9 +195,10 @@ def _round(
 
 
 def _keep_their_gain(gains: jax.Array, kept: jax.Array, tolerance: Tolerance) -> jax.Array:
-    """Which of a round's batch, best first, may become picks. The first always may.
+    """Step 3's test: a mask of the batch, best first, that may become picks. The first may.
 
-    `kept` is the part of a gain that comes from clients with no better one in the batch.
+    `kept` is the part of each gain that comes from clients that no better candidate of the batch
+    would serve. If even the best gain is 0, all pass.
     """
     enough = (gains - kept <= tolerance.loss * gains) & (gains > gains[0] // _RESOLVED)
     return enough | (gains[0] == 0) | (jnp.arange(len(gains)) == 0)
@@ -172,14 +206,15 @@ def _keep_their_gain(gains: jax.Array, kept: jax.Array, tolerance: Tolerance) ->
 
 @stage()
 def with_gains(edges: Edges, pool: Pool, picks: jax.Array, on_merit: Any = False) -> Picks:
-    """A selector's result, with what each pick adds to the labelled rows and the picks before it.
+    """The `picks` as a selector's result, with each one's gain over labelled and earlier rows.
 
-    A pick is informative if it adds something, or if its row is `on_merit`.
+    A pick counts as informative, rather than made by a tie rule, if its gain is positive or its row
+    is in the mask `on_merit`.
     """
     slots, size = len(picks), len(pool.valid)
     turns = jnp.where(pool.labeled, -1, jnp.full(size, slots, edges.values.dtype))
     turns = edges.read(turns.at[picks].set(jnp.arange(slots, dtype=turns.dtype), mode="drop"))
-    State = tuple[jax.Array, jax.Array, jax.Array]
+    State = tuple[jax.Array, jax.Array, jax.Array]  # c, the gains so far, whether any client moved
 
     def improve(state: State) -> State:
         """Each client moves on to the first pick that betters what it has."""

@@ -12,12 +12,17 @@ from .._core.status import SelectionError
 
 
 class Edges(NamedTuple):
-    """What candidates are worth to clients. A client gets the worth of its best pick.
+    """A sparse graph of what each candidate, a row that could be picked, is worth to each client.
+
+    A client is a row to be served. A *line* is one row of these arrays: some edges of one client. A
+    client with more edges than the width has several lines.
 
     Attributes:
-        candidates: Shape (lines, width). No candidate comes twice for one client.
-        values: The same shape: non-negative, and times the client's weight. 0 is no edge.
-        clients: Each line's client, a number below `lines`, if some clients have several lines.
+        candidates: Shape (lines, width). Each edge's candidate. None comes twice for one client.
+        values: The same shape. Each edge's worth, times its client's weight. It is not negative,
+            and 0 means that there is no edge.
+        clients: Shape (lines,). Each line's client, a number below `lines`; or None if line i is
+            the only line of client i.
     """
 
     candidates: jax.Array
@@ -25,33 +30,33 @@ class Edges(NamedTuple):
     clients: Any = None
 
     def best(self, entries: jax.Array) -> jax.Array:
-        """For each line, the largest of its client's entries."""
+        """For each line, the largest of the per-edge `entries` over all the lines of its client."""
         peaks = entries.max(axis=1)
         if self.clients is None:
             return peaks
         return jax.ops.segment_max(peaks, self.clients, len(peaks))[self.clients]
 
     def read(self, per_candidate: jax.Array, wanted: Any = True) -> jax.Array:
-        """Each `wanted` edge's entry of an array, and any entry for the others."""
+        """`per_candidate[candidates]`, shape (lines, width). It is arbitrary where not `wanted`."""
         # Allowing for negative indices would double the time.
         return per_candidate.at[self._places(wanted)].get(mode="clip", wrap_negative_indices=False)
 
     def _places(self, wanted: Any) -> jax.Array:
-        """Edges that do not matter go to the first few candidates, which stay in the cache."""
+        """The candidates, with unwanted edges sent to the first few, which stay in the cache."""
         return jnp.where(
             wanted, self.candidates, jnp.arange(self.candidates.shape[1], dtype=jnp.int32)
         )
 
     def served_by(self, chosen: jax.Array, wanted: Any = True) -> jax.Array:
-        """For each line, what its client gets from a mask of candidates, by the `wanted` edges."""
+        """For each line, its client's best worth among the `wanted` edges to the mask `chosen`."""
         return self.best(jnp.where(wanted & self.read(chosen, wanted), self.values, 0))
 
     def weighted(self, weights: Any) -> "Edges":
-        """With each client's values times its weight."""
+        """These edges, with each client's values times its weight. None leaves them as they are."""
         return self if weights is None else _weighted(self, weights)
 
     def totals(self, entries: jax.Array, size: int) -> jax.Array:
-        """For each candidate, the sum of its edges' entries."""
+        """For each of `size` candidates, the sum of the per-edge `entries` over its edges."""
         zeros = jnp.zeros(size, entries.dtype)
         return zeros.at[self._places(entries != 0)].add(
             entries, mode="drop", wrap_negative_indices=False
@@ -91,7 +96,7 @@ class SparseSimilarities(Operator):
 
 @record
 class Entries(SparseSimilarities):
-    """Entry (i, j) is what j is worth to i."""
+    """A graph as an n × n matrix, perhaps asymmetric: entry (i, j) is what j is worth to i."""
 
     def diagonal(self) -> jax.Array:
         candidates, values, clients = self.edges
@@ -107,7 +112,7 @@ class Entries(SparseSimilarities):
         return dense[:, places[indices]]
 
     def rows(self, indices: jax.Array) -> jax.Array:
-        """The given rows, as columns."""
+        """The given rows of the matrix, transposed: shape (n, len(indices))."""
         count, (candidates, values, clients) = len(indices), self.edges
         places = jnp.full(self.size, count).at[indices].set(jnp.arange(count))
         dense = jnp.zeros((self.size, count), values.dtype)

@@ -1,6 +1,8 @@
 """The pool's typical scale, by which near-copies and wild rows are told from the others.
 
-Each row measures by a distance of its own, to some neighbour. The typical one is the 85th
+A *wild* row is one far from all others, as a wrong unit or a sentinel value makes it.
+
+Each row has a distance of its own, such as that to its 30th neighbour. The typical one is the 85th
 percentile of those above zero. Wild rows cannot set it while they are under 15% of the pool, nor
 can near-copies while they are under 85%, nor equal rows at all.
 """
@@ -11,15 +13,17 @@ import jax.numpy as jnp
 from .._core.numerics import safe_divisor
 from .._neighbors import Neighbors
 
-CROWD = 0.01  # of the typical distance, under which rows are near-copies
-_WILD = 10  # times the typical distance, beyond which a row has no neighbour
-_REMOTE = 5  # times the typical distance and a cluster's own, beyond which that is far off
+CROWD = 0.01  # rows within this share of the typical distance are near-copies
+_WILD = 10  # a row is wild if its nearest other is this many typical distances away
+# A row's cluster is remote if its 30th neighbour is this many times farther away than its 5th, and
+# than the typical distance.
+_REMOTE = 5
 _FEWEST_IN_A_CLUSTER = 5
 _QUANTILE = 0.85
 
 
 def typical_square(squares: jax.Array, counted: jax.Array) -> jax.Array:
-    """The typical one of the `counted` squared distances, or 0 if none is above 0."""
+    """The 85th percentile of the `counted` squared distances above 0; or 0 if there are none."""
     counted &= squares > 0
     # Positive floats sort as their bits do, and far sooner.
     bits = jnp.where(counted, squares, 0).view(f"int{jnp.finfo(squares.dtype).bits}")
@@ -28,12 +32,12 @@ def typical_square(squares: jax.Array, counted: jax.Array) -> jax.Array:
 
 
 def at_least_typical(squares: jax.Array, counted: jax.Array, share: float = 1) -> jax.Array:
-    """Squared distances, raised to that of `share` times the typical distance. None is then 0."""
+    """max(squares, share² × the typical square), with 1 in place of 0 so that it can divide."""
     return safe_divisor(jnp.maximum(squares, share**2 * typical_square(squares, counted)))
 
 
 def is_wild(local: Neighbors, rows: jax.Array) -> jax.Array:
-    """Which of a mask of rows are far from all others, as a wrong unit or a sentinel makes them."""
+    """Which of the mask `rows` are wild, given each row's nearest neighbours, `local`."""
     nearest = local.distances[:, :2].max(axis=1)  # a row is the first on its own list
     return rows & (nearest > _WILD**2 * typical_square(local.farthest(), rows))
 

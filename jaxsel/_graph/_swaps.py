@@ -1,7 +1,31 @@
-"""Raising what clients get from their nearest pick, by many swaps a round.
+"""The *swaps*: improving k picks on a sparse graph by local search, with many swaps a round.
 
-Unlike in facility location, a client cannot turn to the pick that it values most. A pick near the
-border between clusters therefore does harm, as it would to a classifier.
+Each row i is a *client*, with a *line*: a list of candidates j, nearest first, each with a worth
+w_ij ≥ 0. A client is served by the first pick or labelled row on its line, and gets 0 if there is
+none. The objective is the sum of what the clients get. Unlike in facility location, a client cannot
+turn to the pick that it values most. A pick near the border between clusters therefore does harm,
+as it would to a classifier.
+
+A *slot* is a position among the picks, and a pick's *cell* is the rows that it serves. As in
+FasterPAM (Schubert and Rousseeuw 2021; https://arxiv.org/abs/2008.05171), swaps are priced from
+each client's nearest and second-nearest pick. We depart from it by making many at once. A round is:
+
+1. Find each client's two nearest picks. A slot's *loss* is what its clients would lose by falling
+   back on their second.
+2. Find every candidate's *gain*: the change for the clients that would turn to it, being nearer to
+   it than to their pick. The candidate of a cell with the highest gain is its *leader*.
+3. Draw a random `share` of the slots, which may move. Give each a leader, and swap if the leader's
+   gain exceeds the slot's loss. There are two kinds of round:
+   - Nearby, two rounds in three. A slot gets its own cell's leader, and gains are reckoned with
+     that slot's pick removed. So gain − loss is the exact change from that swap alone.
+   - Across the pool, every third round. Gains are those of adding a candidate with no pick removed.
+     The leaders with the highest go to the slots with the least losses.
+4. Swaps that were priced one by one may do harm together, so the result is only a *trial*, which
+   the next round evaluates. If the objective fell, the search returns to the best picks so far and
+   halves `share`. Otherwise it keeps the trial, and raises `share` by a quarter, up to 0.6.
+
+After a fixed number of rounds, the best picks that were evaluated are returned. The worths are made
+integers first, so that the order of the additions cannot change a swap.
 """
 
 from typing import Any, NamedTuple
@@ -15,41 +39,44 @@ from .._neighbors import exact_units, repeat, uniforms_for
 from ._edges import Edges
 
 _CYCLE = 3  # one round in so many moves picks across the pool, and the others nearby
-_SHARE = 0.6  # of the picks, that may move in one round
+_SHARE = 0.6  # the largest share of the picks that may move in one round
 _NEVER = 2**30  # a loss that no gain makes up for
 
 
 class _Search(NamedTuple):
-    best: jax.Array
-    value: jax.Array  # of `best`
-    trial: jax.Array
-    share: jax.Array
-    rounds: jax.Array
+    """The state between rounds."""
+
+    best: jax.Array  # the best picks so far, with n in an empty slot
+    value: jax.Array  # their objective, in integer units
+    trial: jax.Array  # the picks that the next round evaluates
+    share: jax.Array  # the chance that a slot may move
+    rounds: jax.Array  # how many are left
 
 
 class Replacements(NamedTuple):
-    """What each row would do in the place of the pick that is nearest to it."""
+    """For each row, the effect of swapping it for the pick that serves it. Both have shape (n,)."""
 
     cells: jax.Array  # that pick's slot, or a number past the slots if there is none
     changes: jax.Array  # what the objective would gain; −inf if the row may not take that place
 
 
 class _Service(NamedTuple):
-    """How some picks serve the clients. Labelled rows have the slot k, and other rows k + 1."""
+    """How k picks serve the clients. A labelled row counts as in slot k, any other as in k + 1."""
 
-    holders: jax.Array  # each candidate's slot
+    holders: jax.Array  # the slot that each row holds
     owners: jax.Array  # the slot of each client's nearest pick
-    first: jax.Array  # where that pick stands in the client's line, or the width
-    second: jax.Array  # likewise for the next nearest
+    first: jax.Array  # that pick's position on the client's line, or the line's length if none
+    second: jax.Array  # the position of the second-nearest pick, in the same way
     now: jax.Array  # what the client gets from the first
-    without: jax.Array  # and from the second
+    without: jax.Array  # what it would get from the second
     losses: jax.Array  # for each slot, what its clients would lose with no pick in it
 
 
 def swap(edges: Edges, pool: Pool, picks: jax.Array, rounds: int) -> jax.Array:
-    """Picks that are worth no less, each in the slot of the one that it replaced.
+    """The picks after so many `rounds` of swaps. Their objective is no lower than before.
 
-    Line i belongs to candidate i, and lists the nearest first.
+    Each new pick takes the slot of the one that it replaced. Line i of the `edges` must be that of
+    row i, and list its nearest candidates first.
     """
     edges, start = _start(edges, picks, rounds)
     arguments = edges, pool.labeled, pool.candidates, pool.limits
@@ -63,14 +90,17 @@ def _start(edges: Edges, picks: jax.Array, rounds: int) -> tuple[Edges, _Search]
 
 
 def _in_units(edges: Edges) -> tuple[Edges, jax.Array]:
-    """Edges in whole units, and the unit. One worth less keeps one unit, since 0 is no edge."""
+    """The edges with integer worths, and their unit. No edge rounds to 0, which means none."""
     values, unit = exact_units(edges.values, edges.values.max(axis=1).sum())
     return edges._replace(values=jnp.maximum(values, edges.values > 0)), unit
 
 
 @stage()
 def replacements(edges: Edges, pool: Pool, picks: jax.Array) -> Replacements:
-    """The price of each swap within a cell, for edges as in `swap`."""
+    """The change in the objective if a row replaced the pick that serves it, for every row.
+
+    The `edges` are as for `swap`.
+    """
     (edges, unit), slots, size = _in_units(edges), len(picks), len(pool.valid)
     service = _service(edges, picks, pool.labeled)
     gains = edges.totals(_in_place(edges, service), size) - service.losses[service.owners]
@@ -81,6 +111,7 @@ def replacements(edges: Edges, pool: Pool, picks: jax.Array) -> Replacements:
 
 
 def _service(edges: Edges, picks: jax.Array, labeled: jax.Array) -> _Service:
+    """Step 1: each client's two nearest picks or labelled rows, and each slot's loss."""
     slots, (size, width) = len(picks), edges.values.shape
     free, lines = slots + 1, jnp.arange(size, dtype=jnp.int32)
     holders = jnp.where(labeled, slots, free).astype(jnp.int32)
@@ -96,18 +127,25 @@ def _service(edges: Edges, picks: jax.Array, labeled: jax.Array) -> _Service:
 
 
 def _columns(edges: Edges) -> jax.Array:
-    """The places in a line, as floats, which a CPU reduces sooner than integers."""
+    """The positions 0, 1, ... on a line, as floats, which a CPU reduces faster than integers."""
     return jnp.arange(edges.values.shape[1], dtype=jnp.float32)
 
 
 def _changes(edges: Edges, place: jax.Array, worth: jax.Array) -> jax.Array:
-    """What each edge adds to its client, if that has a pick at this place and of this worth."""
+    """For each edge, what its client would gain if its candidate were picked. It may be negative.
+
+    The client now gets `worth` from the pick at position `place` on its line. Only a nearer
+    candidate changes that.
+    """
     nearer = (_columns(edges) < place[:, None]) & (edges.values > 0)
     return jnp.where(nearer, edges.values - worth[:, None], 0)
 
 
 def _in_place(edges: Edges, service: _Service) -> jax.Array:
-    """`_changes`, where a candidate replaces the pick that serves it, and so meets the second."""
+    """`_changes`, with the pick that serves each candidate removed.
+
+    The clients of that pick then compare the candidate with their second-nearest.
+    """
     owners = jnp.where(service.owners < len(service.losses), service.owners, -1)
     return jnp.where(
         edges.read(service.owners) == owners[:, None],
@@ -120,7 +158,7 @@ def _in_place(edges: Edges, service: _Service) -> jax.Array:
 def _round(
     state: _Search, edges: Edges, labeled: jax.Array, available: jax.Array, limits: Any
 ) -> _Search:
-    """Judge the trial, and make the next from it. Swaps are priced one by one, so some fail."""
+    """Evaluate the trial as in step 4, and if it is kept, make the next from it by steps 1 to 3."""
     picks, slots, size = state.trial, len(state.trial), len(available)
     numbers, lines = jnp.arange(slots, dtype=jnp.int32), jnp.arange(size, dtype=jnp.int32)
     free, service = slots + 1, _service(edges, picks, labeled)
@@ -134,6 +172,7 @@ def _round(
     if limits is not None:
         available &= limits.may_replace(lines, picks[owners])
     gains = jnp.where(available & (service.holders == free), gains, -_NEVER)
+    # Step 2: each cell's best gain, and the first row that has it.
     peaks = jnp.full(free + 1, -_NEVER, jnp.int32).at[owners].max(gains)
     leaders = jnp.full(free + 1, size, jnp.int32)
     leaders = leaders.at[owners].min(jnp.where(gains == peaks[owners], lines, size))
