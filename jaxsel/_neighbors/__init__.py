@@ -1,4 +1,10 @@
-"""Reading rows in blocks, projecting them, and finding their neighbours."""
+"""Reading rows in blocks, projecting them, and finding their neighbours.
+
+- `_table.py` reads dense features, and `_projection.py` turns any data into narrow points.
+- `_nearest.py` searches among points, in the lists of `_cells.py`, by the loop of `_scan.py`.
+- `_columns.py` searches under any kernel.
+- `_driver.py` has the control flow of staged methods, and `_indexing.py` their orders and sums.
+"""
 
 from ._columns import TopRows, columns_at_once, target_weights, top_rows
 from ._driver import fill_rows, fold_blocks, known, one_call, repeat, side_by_side, when

@@ -1,4 +1,9 @@
-"""Inverted lists: each query has one cell, and each reference is listed in several."""
+"""Inverted lists: each query has one cell, and each reference is listed in several.
+
+A cell is a k-means cluster, and a query is compared only with the references on its cell's list.
+The queries of each cell are cut into *tiles* of a fixed length, so that every shape is static. A
+*block* is the run of tiles that one compiled call handles.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +23,13 @@ _TILES_IN_A_BLOCK = 16
 
 @record
 class Cells:
-    """Each query's cells and each reference's, nearest first. `count` stands for none."""
+    """The cells of the queries and of the references.
+
+    Attributes:
+        homes: Shape (queries, p). Each query's nearest cells, of which only the first is searched.
+        probes: Shape (references, p). The cells that list each reference, nearest first.
+        count: The number of cells. As an entry of those arrays it means no cell.
+    """
 
     homes: jax.Array
     probes: jax.Array
@@ -26,7 +37,11 @@ class Cells:
 
 
 class Lists(NamedTuple):
-    """Rows sorted by cell. Cell c has those from `starts[c]` to `starts[c + 1]`."""
+    """Row numbers sorted by cell. Cell c has the entries from `starts[c]` up to `starts[c + 1]`.
+
+    That holds for `queries` with `query_starts`, and for `references` with `reference_starts`. The
+    tiles are numbered through all cells, and `tile_starts` has each cell's first.
+    """
 
     queries: jax.Array
     query_starts: jax.Array
@@ -38,6 +53,8 @@ class Lists(NamedTuple):
 
 @stage(work="light")
 def lists_of(cells: Cells, asking: jax.Array, listed: jax.Array) -> Lists:
+    """Sort the mask of `asking` queries, and that of `listed` references, into their cells."""
+
     def by_cell(numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
         order = order_by(numbers, cells.count)
         starts = jnp.searchsorted(numbers[order], jnp.arange(cells.count + 1, dtype=jnp.int32))
@@ -54,7 +71,12 @@ def lists_of(cells: Cells, asking: jax.Array, listed: jax.Array) -> Lists:
 
 
 def map_tiles(function: Callable[..., Any], number: jax.Array, lists: Lists, *shared: Any) -> Any:
-    """One block of `function(queries, stretch of their cell's list, *shared)`, with its rows."""
+    """Apply `function(rows, stretch, *shared)` to each tile of block `number`.
+
+    `rows` are a tile's queries, and `stretch` is the (start, stop) of their cell's list in
+    `lists.references`. Returns all those rows and the results, joined along the first axis. In a
+    tile's unused places, the row number is past the end. On a mesh, the devices share the tiles.
+    """
 
     def on_tile(tile: jax.Array, lists: Lists, shared: Any) -> Any:
         cell, length = jnp.sum(lists.tile_starts[1:-1] <= tile), _tile(len(lists.tile_starts) - 1)
@@ -78,13 +100,18 @@ def map_tiles(function: Callable[..., Any], number: jax.Array, lists: Lists, *sh
 
 
 def _tile(cells: int) -> int:
+    """How many queries a tile holds, if there are so many cells."""
     return _TILE if cells > 1 else _TILE_OF_ONE_CELL
 
 
 def _tiles_at_once() -> int | None:
-    """A CPU does best on one tile, which stays in its cache. An accelerator needs many."""
+    """How many tiles are vectorised together, or None for one at a time.
+
+    A CPU does best on one tile, which stays in its cache. An accelerator needs many.
+    """
     return None if jax.default_backend() == "cpu" else 256
 
 
 def _block_length() -> int:
+    """How many tiles a block holds."""
     return (_tiles_at_once() or _TILES_IN_A_BLOCK) * max(jax.sharding.get_abstract_mesh().size, 1)

@@ -17,17 +17,24 @@ _FEWEST_COLUMNS = 32
 
 
 class TopRows(NamedTuple):
-    """For each query its best rows, best first. Where they run out, the score is −inf."""
+    """For each query its best rows and their scores, best first, both of shape (queries, count).
+
+    Where the rows run out, the score is −inf.
+    """
 
     rows: jax.Array
     scores: jax.Array
 
     def totals(self, values: jax.Array, size: int) -> jax.Array:
-        """For each row of the pool, the sum of the entries that name it."""
+        """For each of `size` rows, the sum of `values` over the places where it is listed."""
         return jax.ops.segment_sum(values.ravel(), self.rows.ravel(), size)
 
     def turns(self, wanted: jax.Array, size: int) -> jax.Array:
-        """Higher for the rows that come sooner if each wanted query takes its next in turn."""
+        """A priority for each of `size` rows, higher the earlier it stands on a `wanted` list.
+
+        It is count − its best position, or 0 if it is on no such list. Taking rows by falling
+        priority thus lets the queries take turns.
+        """
         count = self.rows.shape[1]
         listed = wanted[:, None] & (self.scores > -jnp.inf)
         turns = jnp.where(listed, count - jnp.arange(count, dtype=self.scores.dtype), 0)
@@ -42,9 +49,10 @@ def columns_at_once(size: int) -> int:
 def top_rows(
     kernel: Operator, queries: jax.Array, among: jax.Array, count: int, by_distance: bool = False
 ) -> TopRows:
-    """For each of some rows, the `count` rows of a mask that are most similar, or else nearest.
+    """For each row number in `queries`, the `count` most similar rows of the mask `among`.
 
-    A query that equals the kernel's size finds none.
+    With `by_distance` they are the nearest, and a score is minus a squared distance. A query that
+    equals the kernel's size finds none.
     """
     shape, width = (len(queries), min(count, kernel.size)), columns_at_once(kernel.size)
     blank = TopRows(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, kernel.dtype))
@@ -72,6 +80,6 @@ def _block(
 
 
 def target_weights(pool: Pool, importance: jax.Array | None, dtype: np.dtype) -> jax.Array:
-    """A weight for each entry of `pool.targets`."""
+    """The weight of each entry of `pool.targets`: its importance, or 1; and 0 if it is unused."""
     weights = pool.reference(dtype) if importance is None else importance
     return weights.at[pool.targets].get(mode="fill", fill_value=0)

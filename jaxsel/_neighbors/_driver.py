@@ -1,7 +1,9 @@
 """Control flow for staged methods: JAX's own when traced, and Python's in an eager call.
 
-An eager call thus reads files a block at a time, shows its progress, answers Ctrl-C, and compiles
-only the branches that it takes. A staged method never asks which kind of call it is in.
+A *staged* method is a series of small compiled functions, its stages, joined by the loops and
+conditionals of this file. An eager call thus reads files a block at a time, shows its progress,
+answers Ctrl-C, and compiles only the branches that it takes. The method itself never asks which
+kind of call it is in. A loop's `title` labels its progress bar, and None shows no bar.
 """
 
 import os
@@ -32,7 +34,7 @@ _STARTED: ContextVar[float | None] = ContextVar("started", default=None)
 
 @contextmanager
 def one_call() -> Iterator[None]:
-    """Loops in here show a bar once the call has run for a while, however short each is."""
+    """A context for one public call, whose loops show bars once the whole call has run a while."""
     token = _STARTED.set(_STARTED.get() or time.monotonic())
     try:
         yield
@@ -53,7 +55,7 @@ def known(number: Any, otherwise: Any) -> Any:
 
 
 def when(condition: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
-    """`lax.cond`, for branches that are staged themselves."""
+    """`lax.cond`, except that a condition which is not traced runs only its branch, from Python."""
     if is_traced(condition):
         return jax.lax.cond(condition, then, otherwise)
     return then() if np.asarray(condition) else otherwise()
@@ -62,7 +64,7 @@ def when(condition: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T
 def repeat(
     step: Callable[..., T], left: Callable[[T], Any], state: T, *arguments: Any, title: str | None
 ) -> T:
-    """Apply `step(state, *arguments)` until no work is `left(state)`."""
+    """Apply `state = step(state, *arguments)` while `left(state)`, the work left, is above 0."""
     if is_traced(state, arguments):
         return jax.lax.while_loop(lambda x: left(x) > 0, lambda x: step(x, *arguments), state)
     remaining = known(left(state), None)
@@ -82,7 +84,11 @@ def fold_blocks(
     *arguments: Any,
     title: str | None,
 ) -> T:
-    """Fold `step(number, *arguments)` into `state`, in order, for `count` independent blocks."""
+    """`state = combine(state, step(number, *arguments))`, for each number from 0 to count − 1.
+
+    The steps must be independent, since an eager call runs them on threads. They are combined in
+    order.
+    """
     if is_traced(count, state, arguments):
         return jax.lax.fori_loop(
             0, jnp.int32(count), lambda number, x: combine(x, step(number, *arguments)), state
@@ -98,7 +104,10 @@ def fold_blocks(
 
 
 def side_by_side(first: Callable[..., T], second: Callable[..., U], *arguments: Any) -> tuple[T, U]:
-    """Two independent series of stages, so that one can run while the other compiles."""
+    """`first(*arguments)` and `second(*arguments)`, on two threads in an eager call.
+
+    They must be independent. One can then run while the other compiles.
+    """
     if is_traced(arguments):
         return first(*arguments), second(*arguments)
     with _threads() as submit:
@@ -141,9 +150,10 @@ def _own_cores() -> int:
 def fill_rows(
     step: Callable[..., tuple[Any, T]], count: Any, blank: T, *arguments: Any, title: str | None
 ) -> T:
-    """Write `count` blocks into `blank`, which is used up. A step gives rows and their values.
+    """Fill the arrays of `blank` from `count` blocks. Its memory is reused for the result.
 
-    Rows past the end are dropped.
+    `step(number, *arguments)` gives a block's row numbers, and a pytree like `blank` with their
+    values. Rows past the end are dropped.
     """
     return fold_blocks(step, _write, count, blank, *arguments, title=title)
 

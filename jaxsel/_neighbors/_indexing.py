@@ -26,7 +26,7 @@ def order_by(keys: jax.Array, highest: int = 1) -> jax.Array:
 
 
 def members_of(mask: jax.Array) -> jax.Array:
-    """The rows of a mask, and then the others."""
+    """All row numbers: first those where the mask is True, and then the others, each in order."""
     return order_by(~mask)
 
 
@@ -39,20 +39,22 @@ def hashed(numbers: jax.Array) -> jax.Array:
 
 
 def seed_of(key: jax.Array) -> jax.Array:
-    """A seed for `uniforms_for`."""
+    """A 32-bit seed for `uniforms_for`, hashed from a JAX key."""
     words = jax.random.key_data(key)
     return hashed(hashed(words) + jnp.arange(len(words), dtype=jnp.uint32)).sum(dtype=jnp.uint32)
 
 
 def uniforms_for(seed: jax.Array, numbers: jax.Array) -> jax.Array:
-    """A float in (0, 1) for each number. It breaks ties, and has no law to keep."""
+    """A hashed float in (0, 1) for each number: good for breaking ties, not for exact sampling."""
     return ((hashed(hashed(numbers) + seed) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
 
 
 def spread(mask: jax.Array, count: jax.Array | int, room: int) -> tuple[jax.Array, jax.Array]:
-    """`room` rows, of which up to `count` are spread evenly over a mask; and a mask of those.
+    """An even sample of up to `count` rows of a mask, in an array of the static length `room`.
 
-    Each is drawn from a run of its own, in case the rows repeat in a cycle.
+    Returns the row numbers, and a mask of the entries that belong to the sample. The mask's rows
+    are cut into equal runs, and one is taken from each at a hashed place, in case they repeat in a
+    cycle.
     """
     total, runs = mask.sum(dtype=jnp.uint32), jnp.arange(room, dtype=jnp.uint32)
     count = jnp.minimum(jnp.minimum(count, room).astype(jnp.uint32), total)
@@ -63,9 +65,10 @@ def spread(mask: jax.Array, count: jax.Array | int, room: int) -> tuple[jax.Arra
 
 
 def exact_units(values: jax.Array, bound: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Values as integers, and their unit, for sums that stay within `bound`.
+    """round(values / unit) as int32, and the unit: a power of two, about `bound` / 2²⁹.
 
-    Sums of integers do not depend on their order, which an accelerator leaves to chance.
+    Any sum of the values must stay within `bound`. Sums of integers do not depend on their order,
+    which an accelerator leaves to chance.
     """
     fraction, exponent = jnp.frexp(safe_divisor(bound))
     unit = times_power_of_two(jnp.ones((), values.dtype), exponent - (fraction == 0.5) - _UNIT_BITS)
@@ -74,5 +77,5 @@ def exact_units(values: jax.Array, bound: jax.Array) -> tuple[jax.Array, jax.Arr
 
 
 def rounded(mean: jax.Array) -> jax.Array:
-    """A mean over the pool, to three digits, so that the order of its sum does not show."""
+    """A mean over the pool, rounded to 12 bits, so that the order of its sum seldom shows."""
     return jax.lax.reduce_precision(mean, jnp.finfo(mean.dtype).nexp, 12)

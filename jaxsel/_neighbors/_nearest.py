@@ -1,4 +1,28 @@
-"""Nearest neighbours: among all references if they are few, and otherwise in cells."""
+"""Approximate nearest neighbours of points, by an inverted file: a search within k-means cells.
+
+Each *query* wants its `count` nearest *references* by squared Euclidean distance. Masks say which
+queries are `asking`, and which references are `listed`. An `Effort` trades time for recall:
+`longest` is the most references that a query meets, and `probes` how many cells list each one.
+
+1. `partition` makes the cells. If at most `longest` references are listed, they all share one.
+   Otherwise there is a centre for every 256, started from an even sample and moved by two rounds of
+   Lloyd's method on an eighth of the references. Points find their nearest centres by this same
+   search, called recursively.
+2. Each reference is put on the lists of its `probes` nearest cells, and each query goes to its one
+   nearest cell. A usual inverted file does the opposite. This way all the queries of a cell share
+   one list, and their distances are one matrix product.
+3. `search` takes a cell's queries in batches of a fixed length, *tiles*. It compares each tile with
+   the first `longest` references of the cell's list, which starts with those nearest to that cell.
+   - The quick way (`_roughly`) computes ‖x‖² + ‖y‖² − 2 x · y from an origin within the tile. It
+     deals the references into 128 buckets, keeps each bucket's two nearest, and takes the `count`
+     nearest of those.
+   - The exact way (`_exactly`) computes distances that keep their digits, and a true top k.
+4. A query is *blurred* if even its farthest neighbour is so near, beside its distance from the
+   tile's origin, that rounding spoilt step 3's quick way. Those are searched again the exact way.
+
+So a neighbour is missed if it is not on the part of the list that is read, or if two nearer ones
+fall into its bucket. Each query meets at most `longest` references, so the time is linear in n.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,30 +42,33 @@ from ._scan import Tile, by_products, scan
 _CELL = 256  # references to a cell, on average
 _MOST_CELLS = 2**16 - 1
 _LLOYD_ROUNDS = 2
-_LLOYD_STRIDE = 8  # one reference in so many places the centres
+_LLOYD_STRIDE = 8  # one reference in so many takes part in Lloyd's rounds
 _BUCKETS = 128
-_EXACT_CHUNK = 1024
-_LEAST, _MOST = 2.0**-120, 2.0**127  # distances that stay normal floats with any low bits
+_EXACT_CHUNK = 1024  # references that the exact way reads at once
+# Distances are clipped to this range, where they stay normal floats whatever their low bits are.
+_LEAST, _MOST = 2.0**-120, 2.0**127
 _BITS = np.array([_LEAST, _MOST], np.float32).view(np.int32)
-_RESOLVED = 2.0**-14  # of ‖x‖², above which a distance by products has two digits
-_ROUNDINGS = 16  # likewise, below which it has none
+# With x measured from the tile's origin, a squared distance by products has two correct digits
+# above `_RESOLVED` ‖x‖², and none below `_ROUNDINGS` ε ‖x‖².
+_RESOLVED = 2.0**-14
+_ROUNDINGS = 16
 
 
 class Effort(NamedTuple):
-    """How hard a search tries."""
+    """The settings of a search, which trade its time against the neighbours that it misses."""
 
     longest: int  # the most references that one query is compared with; a power of two
-    probes: int  # the cells that list each reference
-    exact: bool = False  # whether each list's nearest are found for certain, with all their digits
+    probes: int  # how many cells list each reference
+    exact: bool = False  # whether step 3 takes the exact way for every query
 
 
 QUICK = Effort(2**12, 5)
 
 
 class Neighbors(NamedTuple):
-    """For each query its nearest references, nearest first."""
+    """For each query its nearest references, nearest first. Both have shape (queries, count)."""
 
-    indices: jax.Array  # the number of references where there is none
+    indices: jax.Array  # their row numbers, or the number of references where there is none
     distances: jax.Array  # squared; infinite where there is none
 
     def farthest(self) -> jax.Array:
@@ -59,7 +86,8 @@ def nearest(
 ) -> Neighbors:
     """The `count` nearest of the `listed` references, for the queries that are `asking`.
 
-    The time is linear in both. Rows outside the masks must be finite, and change nothing.
+    `queries` has shape (m, d) and `references` (n, d), with masks of shapes (m,) and (n,). Rows
+    outside the masks must be finite, and change nothing. A query that is not asking finds none.
     """
     cells = partition(queries, references, asking, listed, effort)
     return search(queries, references, count, asking, listed, cells, None, effort)
@@ -72,7 +100,11 @@ def partition(
     listed: jax.Array,
     effort: Effort = QUICK,
 ) -> Cells:
-    """Cells by k-means. Few references share one: that depends on their number, not on shapes."""
+    """Step 1: each query's and each reference's nearest cells.
+
+    Whether there is one cell or many depends on how many references are listed, and not on the
+    shape of their array, so that padding changes nothing.
+    """
     if len(references) <= effort.longest:
         return _one_cell(len(queries), len(references), 1, 1)
     start, used, sample, either, many = _start(references, asking, listed, effort.longest)
@@ -96,13 +128,18 @@ def partition(
 
 @stage("queries", "references", "probes", "count", work="light")
 def _one_cell(queries: int, references: int, probes: int, count: int) -> Cells:
+    """`Cells` for so many queries and references, which are all in cell 0 and in no other."""
     own = jnp.where(jnp.arange(probes) == 0, jnp.int32(0), count)
     return Cells(jnp.tile(own, (queries, 1)), jnp.tile(own, (references, 1)), count)
 
 
 @stage(work="light")
 def _start(references: jax.Array, asking: jax.Array, listed: jax.Array, longest: int) -> Any:
-    """The first centres and their mask; the rows that move them, and those that need a cell."""
+    """What k-means starts from.
+
+    Returns the first centres; a mask of those in use; a mask of the sample that moves them; a mask
+    of the rows that need a cell if the queries are the references; and whether one cell is too few.
+    """
     total, numbers = listed.sum(), jnp.arange(len(listed))
     rows, used = spread(listed, total // _CELL, min(len(listed) // _CELL, _MOST_CELLS))
     drawn = (numbers < total) & (hashed(numbers) % _LLOYD_STRIDE == 0)
@@ -113,7 +150,7 @@ def _start(references: jax.Array, asking: jax.Array, listed: jax.Array, longest:
 
 @stage()
 def _moved(points: jax.Array, sample: jax.Array, homes: jax.Array, centers: jax.Array) -> jax.Array:
-    """`move_centers`, reading only the sample, which is about half as large as the room for it."""
+    """`move_centers` on the mask `sample`, gathered into an array of twice its expected length."""
     rows = members_of(sample)[: 2 * len(points) // _LLOYD_STRIDE]
     return move_centers(points[rows], sample[rows], homes[rows], centers)
 
@@ -122,7 +159,10 @@ def _moved(points: jax.Array, sample: jax.Array, homes: jax.Array, centers: jax.
 def move_centers(
     points: jax.Array, weights: jax.Array, homes: jax.Array, centers: jax.Array
 ) -> jax.Array:
-    """One round of Lloyd's method, given each row's nearest centres. An empty cell stays put."""
+    """One round of Lloyd's method: each centre moves to the weighted mean of its cell's points.
+
+    `homes[:, 0]` is each point's cell. The centre of an empty cell stays where it is.
+    """
     homes, weights = homes[:, 0], weights.astype(points.dtype)
     shares = weights / safe_divisor(jax.ops.segment_sum(weights, homes, len(centers)))[homes]
     # Summed as integers, in a unit for each cell, so that every host finds the same centres.
@@ -144,10 +184,10 @@ def search(
     found: Neighbors | None = None,
     effort: Effort = QUICK,
 ) -> Neighbors:
-    """`nearest` in given cells. Rows that do not ask keep what was `found`, which is used up.
+    """Steps 3 and 4: `nearest`, in given `cells`.
 
-    Products are quick, but cannot tell close neighbours apart far from a tile's origin. The rows
-    for which that happens are searched again, exactly.
+    Queries that are not asking keep their entries of `found`, an earlier result. Its memory is
+    reused, so the caller must not read it again.
     """
 
     def run(state: tuple[Neighbors, jax.Array], asking: jax.Array, exact: bool) -> Any:
@@ -165,12 +205,13 @@ def search(
 
 @stage(work="light")
 def _any(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """And an array like the mask, to be used up."""
+    """Whether any of the mask is set; and a new array of its shape, for a search to overwrite."""
     return mask.any(), ~mask
 
 
 @stage("count", work="light")
 def _blank(queries: jax.Array, references: int, count: int) -> tuple[Neighbors, jax.Array]:
+    """A result with no neighbours, and a mask in which no query is blurred."""
     shape = len(queries), count
     none = jnp.full(shape, references, jnp.int32), jnp.full(shape, jnp.inf, queries.dtype)
     return Neighbors(*none), jnp.zeros(len(queries), bool)
@@ -186,6 +227,8 @@ def _block(
     longest: int,
     exact: bool,
 ) -> Any:
+    """Step 3 for one block of tiles: its queries, their neighbours, and which are blurred."""
+
     def on_tile(rows: jax.Array, stretch: Any, queries: Any, references: Any, listed: Any) -> Any:
         stretch = stretch[0], jnp.minimum(stretch[1], stretch[0] + longest)
         if exact:
@@ -198,6 +241,8 @@ def _block(
 def _exactly(
     queries: jax.Array, references: jax.Array, listed: jax.Array, stretch: Any, count: int
 ) -> Neighbors:
+    """The true `count` nearest of the references `listed[start:stop]`, for that `stretch`."""
+
     def merge(best: Neighbors, tile: Tile) -> Neighbors:
         both = jnp.hstack([best.distances, jnp.where(tile.real, tile.values.T, jnp.inf)])
         nearness, places = top_along_rows(-both, count)
@@ -219,10 +264,12 @@ def _roughly(
     count: int,
     longest: int,
 ) -> tuple[Neighbors, jax.Array]:
-    """On CPU, `top_k` costs several times the products. This takes only minima.
+    """The quick way for one tile: each query's neighbours, and whether it is blurred.
 
-    The low bits of a distance make way for its position in the list. References fall into buckets,
-    anew for each chunk so that no order of the rows is unlucky, and a bucket keeps its two nearest.
+    On a CPU, `top_k` costs several times the products, so this takes only minima. Positive floats
+    order as their bits do. The low bits of each distance are replaced by the reference's position
+    in the list, so one integer minimum finds both. The references fall into buckets anew for each
+    chunk, so that no order of the rows is unlucky, and a bucket keeps its two nearest.
     """
     origin, low = queries[0], np.int32(longest - 1)
     queries = queries - origin
@@ -242,6 +289,7 @@ def _roughly(
     first, second = (bits.view(jnp.float32) for bits in both)
 
     def following(last: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        """The least of the buckets' entries above the `last` one taken: the next neighbour."""
         least = jnp.where(first > last, first, jnp.where(second > last, second, _MOST)).min(axis=0)
         return least, least
 

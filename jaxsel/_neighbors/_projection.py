@@ -1,4 +1,15 @@
-"""Dense points of modest width, whose distances stand for those of any kernel or table."""
+"""Dense *points* of modest width, whose distances stand for those of any kernel or table.
+
+- Dense features are shifted and scaled into a `Frame`. Up to 256 columns, that is all. Wider ones
+  are projected onto 128 leading directions of a sample of the rows.
+- A kernel with a factor F, L = F Fᵀ, of up to 256 columns is treated as the features F.
+- Other sparse features are projected onto 128 leading directions of all the rows.
+- Any other kernel is projected onto 128 directions in its feature space, which are combinations of
+  up to 1,024 landmark rows, as in Nyström's method.
+
+A projected point is scaled back to its row's own length. To *bind* data is to check its valid rows
+and make the operator that a method computes with.
+"""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -27,28 +38,30 @@ from ._table import Table, check_rows, is_faulty
 
 _WIDEST = 256  # wider features are projected
 _COMPONENTS = 128  # as many as embeddings need to keep their classes apart
-_SAMPLE_ENTRIES, _SAMPLE_ROWS = 2**24, (1024, 8192)  # of the rows that give a table's directions
-_LANDMARKS = 1024  # likewise for a kernel without features
+# The sample that gives a table's directions has about so many entries, and a number of rows in this
+# range.
+_SAMPLE_ENTRIES, _SAMPLE_ROWS = 2**24, (1024, 8192)
+_LANDMARKS = 1024  # rows that give the directions of a kernel without features
 _COLUMNS_AT_ONCE = 64
-_MEDIAN_OF = 15  # rows
+_MEDIAN_OF = 15  # rows whose medians give a frame
 _NULL = 1e-3  # a singular value below this share of the largest may be rounding
-_WILDEST = 1e15  # units from the origin, so that squared distances stay finite
+_WILDEST = 1e15  # coordinates are clipped to this, so that squared distances stay finite
 
 
 class Frame(NamedTuple):
-    """An origin and a unit of length that no wild row can spoil: both are medians."""
+    """An origin, shape (d,), and a unit of length. Both are medians, which no outlier can spoil."""
 
     origin: jax.Array
     unit: jax.Array
 
     def place(self, block: jax.Array) -> jax.Array:
-        """Rows in this frame. What is not finite becomes 0."""
+        """(block − origin) / unit, for rows of shape (m, d). NaN and infinity become 0."""
         block = jnp.where(jnp.isfinite(block), block, self.origin)
         return (block / self.unit - self.origin / self.unit).clip(-_WILDEST, _WILDEST)
 
 
 def frame_of(table: Table, valid: jax.Array) -> tuple[Table, Frame]:
-    """The table as it should be read, and a frame for its rows."""
+    """The table, with any offset that saves its digits in float32; and a frame for its rows."""
     rows = _sample_of(valid, table.own_size, _MEDIAN_OF)[0]
     table = table.near_origin(rows)
     return table, _frame(table.take(rows))
@@ -56,7 +69,10 @@ def frame_of(table: Table, valid: jax.Array) -> tuple[Table, Frame]:
 
 @stage("room", work="light")
 def _sample_of(valid: jax.Array, size: int, room: int) -> tuple[jax.Array, jax.Array]:
-    """Rows spread over the first `size`. Where they are too few, they repeat."""
+    """`room` row numbers, spread over the valid rows among the first `size`.
+
+    If those are too few they repeat, and the mask that is also returned is False for the repeats.
+    """
     rows, used = spread(valid & (jnp.arange(len(valid)) < size), room, room)
     return rows[jnp.arange(room) % used.sum().clip(1)], used
 
@@ -72,7 +88,11 @@ def _frame(sample: jax.Array) -> Frame:
 
 
 def bind_points(source: Any, valid: jax.Array) -> Bound:
-    """Bind a kernel as one on projected points. Bare features and a Gaussian give a Gaussian."""
+    """The data as a kernel on projected points, with its checks.
+
+    A `Table` or a Gaussian kernel gives a Gaussian on the points. Any other kernel gives their
+    inner products.
+    """
     if isinstance(source, Table):
         points, _, diagnosis = _of_table(source, valid)
         return Bound(Radial(DenseProducts(points), _rate(points, valid), valid), None, diagnosis)
@@ -85,7 +105,7 @@ def bind_points(source: Any, valid: jax.Array) -> Bound:
 
 
 def bind_features(source: Any, valid: jax.Array) -> Bound:
-    """Bind a kernel as the products of points, which have the distances of its feature space."""
+    """The data as the inner products of points that have the distances of its feature space."""
     if isinstance(source, Table):
         points, unit, diagnosis = _of_table(source, valid)
         return Bound(DenseProducts(points * unit), None, diagnosis | _check_unit(unit))
@@ -97,20 +117,24 @@ _check_unit = stage()(check_scale)
 
 
 def points_of(kernel: Any) -> tuple[jax.Array, Any]:
-    """The points of an operator from `bind_points`, and its rate if it is Gaussian."""
+    """The points of an operator from `bind_points`, shape (n, width), and its rate or None.
+
+    The rate is that of a Gaussian, exp(−rate ‖x − y‖²).
+    """
     products, rate = kernel.radial() or (kernel, None)
     return products.points, rate
 
 
 @stage(work="light")
 def _rate(points: jax.Array, valid: jax.Array) -> jax.Array:
-    """That of the default bandwidth."""
+    """1 / (2σ²), for the default Gaussian bandwidth σ: σ² is the valid points' total variance."""
     shares = valid.astype(points.dtype) / safe_divisor(valid.sum())
     variance = shares @ jnp.einsum("ij,ij->i", points, points) - jnp.sum((shares @ points) ** 2)
     return rounded(0.5 / safe_divisor(variance))
 
 
 def _of_kernel(kernel: Operator, valid: jax.Array) -> jax.Array:
+    """Points whose distances stand for those of the kernel's feature space, at the same scale."""
     points, unit = _in_units(kernel, valid)
     return points * unit
 
@@ -134,6 +158,7 @@ def _factor(kernel: Operator) -> Any:
 
 
 def _of_table(table: Table, valid: jax.Array) -> tuple[jax.Array, jax.Array, Diagnosis]:
+    """A table's points, the unit of their frame, and the check that its valid rows are finite."""
     table, frame = frame_of(table, valid)
     basis = None
     if table.width > _WIDEST:
@@ -152,6 +177,7 @@ def _blank(size: int, width: int, dtype: Any) -> tuple[jax.Array, jax.Array]:
 
 @stage()
 def _basis(sample: jax.Array, used: jax.Array, frame: Frame) -> jax.Array:
+    """The directions onto which wide rows are projected, as the columns of a (d, 128) array."""
     sample = used[:, None] * frame.place(sample)
     # Every row has the same say, so that a wild one cannot take all directions.
     sample /= safe_divisor(jnp.abs(sample).max(axis=1, keepdims=True))
@@ -174,6 +200,7 @@ def _directions(kernel: Operator, used: jax.Array) -> jax.Array:
 def _project(
     block: jax.Array, rows: jax.Array, valid: jax.Array, frame: Frame, basis: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
+    """A block's points, with zero in the padding; and which of its rows are not finite."""
     points = valid[rows, None] * frame.place(block)
     if basis is not None:
         points = _at_length(points @ basis, jnp.sum(points**2, axis=1))
@@ -181,12 +208,16 @@ def _project(
 
 
 def _at_length(points: jax.Array, squares: jax.Array) -> jax.Array:
-    """Otherwise all rows far from the directions would meet at the origin."""
+    """The points, rescaled to the squared lengths `squares` that they had before projection.
+
+    Otherwise all rows that lie far from the directions would meet at the origin.
+    """
     return points * jnp.sqrt(squares.clip(0) / safe_divisor(jnp.sum(points**2, axis=1)))[:, None]
 
 
 @stage()
 def _by_kernel(kernel: Operator, valid: jax.Array) -> jax.Array:
+    """Points of up to 128 columns, for sparse features or a kernel with no narrow factor."""
     if isinstance(kernel, SparseProducts):
         points = kernel.matmul(_directions(kernel, valid))
     else:
@@ -203,6 +234,6 @@ def _by_kernel(kernel: Operator, valid: jax.Array) -> jax.Array:
 
 
 def _on_every_device(points: jax.Array) -> jax.Array:
-    """Searches gather from all over the pool."""
+    """The points, replicated over the mesh, since a search gathers from all over the pool."""
     mesh = jax.sharding.get_abstract_mesh()
     return jax.lax.with_sharding_constraint(points, PartitionSpec()) if mesh.auto_axes else points

@@ -1,4 +1,4 @@
-"""The scan over tiles of pairs: some queries against a list of references, a chunk at a time."""
+"""The loop over tiles of pairs: some queries against a list of references, a chunk at a time."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -12,12 +12,12 @@ T = TypeVar("T")
 
 
 class Tile(NamedTuple):
-    """A chunk of the list."""
+    """One chunk of the references, measured against all the queries."""
 
-    values: jax.Array  # (references, queries), the way round in which a CPU reduces soonest
-    rows: jax.Array  # the references' numbers
-    positions: jax.Array  # theirs in the stretch that is scanned
-    real: jax.Array  # False past its end
+    values: jax.Array  # shape (references, queries), the layout that a CPU reduces fastest
+    rows: jax.Array  # the references' row numbers
+    positions: jax.Array  # their positions in the stretch of the list that is scanned
+    real: jax.Array  # False for positions past the stretch's end, which repeat its last row
 
 
 def scan(
@@ -29,9 +29,10 @@ def scan(
     width: int,
     shuffled: bool = False,
 ) -> T:
-    """Fold `measure(rows)` into a state, for `width` rows at a time of a stretch of `listed`.
+    """`state = fold(state, tile)`, for each chunk of `width` rows of `listed[start:stop]`.
 
-    If `shuffled`, each chunk comes in an order of its own, and `width` must be a power of two.
+    `stretch` is (start, stop), and may be traced. `measure(rows)` gives a tile's values. If
+    `shuffled`, each chunk comes in an order of its own, and `width` must be a power of two.
     """
     start, stop = stretch
 
@@ -46,10 +47,11 @@ def scan(
 
 
 def by_products(references: jax.Array, queries: jax.Array) -> jax.Array:
-    """Squared distances, whose rounding goes with ‖x‖² + ‖y‖².
+    """Squared distances ‖x‖² + ‖y‖² − 2 x · y, shape (references, queries).
 
-    The lengths are two more columns of one product. XLA's fusion of a product with sums is half
-    as quick.
+    Their rounding error is in proportion to ‖x‖² + ‖y‖², and they may be slightly negative. The
+    squared lengths are two more columns of one product, since XLA's fusion of a product with sums
+    is half as quick.
     """
     left, right = (jnp.sum(x**2, axis=1, keepdims=True) for x in (references, queries))
     references = jnp.hstack([references, left, jnp.ones_like(left)])

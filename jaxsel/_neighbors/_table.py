@@ -19,7 +19,7 @@ from ._driver import fill_rows
 
 _BLOCK_ENTRIES = 2**21
 _SCATTERED_ROWS = 32  # read from a file at once. To reach one, Linux may map megabytes around it.
-_FAR = 16  # spreads from zero, beyond which float32 would lose a column's digits
+_FAR = 16  # a column this many times its range away from zero would lose digits in float32
 
 
 @record
@@ -30,7 +30,7 @@ class Table:
         features: A NumPy or JAX array of any real type.
         kept: If only some of its rows count, their numbers.
         offset: What to subtract from 64-bit rows before they are cut to JAX's type.
-        target: Further rows, which count after its own.
+        target: The rows of the `target` argument, which are numbered after the table's own.
     """
 
     features: Any
@@ -40,6 +40,7 @@ class Table:
 
     @property
     def own_size(self) -> int:
+        """The number of its rows that count, without the target's."""
         return len(self.features if self.kept is None else self.kept)
 
     @property
@@ -57,6 +58,7 @@ class Table:
 
     @property
     def _is_wide(self) -> bool:
+        """Whether its type can hold numbers that float32 cannot."""
         return self.features.dtype.itemsize >= 4 and self.features.dtype != np.float32
 
     def take(self, rows: Any) -> jax.Array:
@@ -89,7 +91,7 @@ class Table:
         return block
 
     def near_origin(self, rows: Any) -> "Table":
-        """The same table, less an offset in the columns where these rows lie far from zero."""
+        """The table with an `offset`: the median of these `rows`, in columns far from 0."""
         if isinstance(self.features, jax.Array) or is_traced(rows) or not self._is_wide:
             return self
         sample = self.read(np.asarray(rows)).astype(np.float64)
@@ -101,7 +103,10 @@ class Table:
         )
 
     def map_rows(self, function: Callable[..., Any], blank: Any, *arguments: Any) -> Any:
-        """Fill `blank` with `function(block, rows, *arguments)` for each block of rows."""
+        """Fill the per-row arrays of `blank` with `function(block, rows, *arguments)`, by blocks.
+
+        `block` holds the features of the row numbers `rows`. The target's rows follow the table's.
+        """
         length = min(max(_BLOCK_ENTRIES // self.width, 1), size := len(jax.tree.leaves(blank)[0]))
 
         def step(number: Any, table: Table, first: int, *arguments: Any) -> Any:
@@ -135,12 +140,12 @@ def table_of(features: Any, name: str = "features") -> Table:
 
 
 def as_table(data: Any, default: Callable[[Any], Kernel]) -> Any:
-    """A `Table` of dense features, and otherwise `as_kernel`."""
+    """Dense features as a `Table`, sparse ones as their `default` kernel, and a kernel as it is."""
     return as_kernel(data, default if is_sparse(data) else table_of)  # type: ignore[arg-type]
 
 
 def bind_table(table: Table, valid: jax.Array) -> Bound:
-    """A table is its own operator, once its valid rows are known to be finite."""
+    """Check that a table's valid rows are finite. The table itself stands as the `operator`."""
     faulty = table.map_rows(_is_faulty, jnp.zeros(len(valid), bool))
     return Bound(table, None, check_rows(faulty, valid, table.dtype))  # type: ignore[arg-type]
 
