@@ -27,25 +27,29 @@ from .._graph import Replacements
 from .._neighbors import move_centers, rounded, when
 from ._constants import BALANCE, USUAL_BIAS
 
-_LEADING = 10  # rows of each cell
-_SWEEPS = 2
+_LEADING = 10  # how many of a cell's rows may replace its pick: those that cost least
+_SWEEPS = 2  # passes over the picks
 
 
 class _Bias(NamedTuple):
-    means: jax.Array  # of each cell's components
+    means: jax.Array  # each cell's mean of the components
     unit: jax.Array  # the root-mean-square distance from those
     penalty: jax.Array  # λ
 
 
 class _Sweep(NamedTuple):
-    chosen: jax.Array  # for each slot, a place in its list of rows
+    chosen: jax.Array  # for each pick, which row it is now: 0 for itself, or a leading one from 1
     total: jax.Array  # Σ r
 
 
 def balance(
     picks: jax.Array, offers: Replacements, components: jax.Array, weights: jax.Array
 ) -> jax.Array:
-    """The picks or their replacements, each in its slot."""
+    """The picks, each kept or replaced in its position by a row of its cell.
+
+    `offers` has each row's cell, and the change in the objective if it replaced that cell's pick.
+    `components` has the rows' principal components, shape (n, c), and `weights` their weights.
+    """
     bias, biased = _bias(picks, offers.cells, components, weights)
     return when(biased, lambda: _moved(picks, offers, components, weights, bias), lambda: picks)
 
@@ -54,6 +58,7 @@ def balance(
 def _bias(
     picks: jax.Array, cells: jax.Array, components: jax.Array, weights: jax.Array
 ) -> tuple[_Bias, jax.Array]:
+    """The cells' means, the unit of r and the penalty λ; and whether the bias exceeds b₀."""
     weights, filled = jnp.where(cells < len(picks), weights, 0), picks < len(weights)
     means = move_centers(components, weights, cells[:, None], components[picks])
     shares, k = weights / safe_divisor(weights.sum()), filled.sum().astype(means.dtype)
@@ -73,6 +78,7 @@ def _bias(
 def _moved(
     picks: jax.Array, offers: Replacements, components: jax.Array, weights: jax.Array, bias: _Bias
 ) -> jax.Array:
+    """The picks, after each in turn has moved to the best of its cell's leading rows, if any."""
     slots = len(picks)
     rows = jnp.vstack([picks, _leading(offers, slots)]).T
     changes = offers.changes.at[rows].get(mode="fill", fill_value=-jnp.inf).at[:, 0].set(0)

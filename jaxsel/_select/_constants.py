@@ -1,24 +1,30 @@
-"""The constants of `select`'s model. One set serves all data."""
+"""The constants of `select`'s model, which `_select.py` states. One set serves all data.
 
-# What a cosine of 1 between soft clusters is worth, where a row's reach is worth 1.
+A row's *reach* is the squared distance within which it expects three picks. Its *soft cluster* is a
+unit vector that is alike for rows that neighbours bind together (`_diffusion.py`).
+"""
+
+# The weight of 1 − (cosine between soft clusters) in a row's loss. Distance / reach has weight 1.
 CLUSTER_WORTH = 2.0
 # A pick beyond this many times a row's reach is no worse for being farther.
 FARTHEST = 2.0
-# What a wild row counts for. In full, a few such rows would pass for a cluster worth a pick.
+# The weight of a wild row, one far from all others. In full, a few such rows would pass for a
+# cluster worth a pick.
 WILD_WEIGHT = 0.1
 # On the exact path, so many rows of a small, far cluster weigh as much as a pick's share of the
 # pool. All such rows together are raised to this share of it at most.
 REMOTE_ROWS, REMOTE_SHARE = 10, 0.25
 
-# Few enough that a small class keeps its neighbours to itself.
+# The links of each row in the diffusion: few enough that a small class keeps them to itself.
 NEIGHBORS = 10
-# The share of a row's mean distance from its own neighbours that counts for it, against hubs.
+# A neighbour is ranked by its squared distance less this share of its mean one from its own
+# neighbours. That marks down hubs, which are near everything.
 HUB_DISCOUNT = 0.5
 
 # The rows whose kernel gives the principal components, and how many of those diffuse.
 LANDMARKS, COMPONENTS = 256, 64
-# Diffusion should spread about as far as a pick serves: a step for so many rows to a pick, within
-# these bounds.
+# Diffusion should spread about as far as a pick serves. It takes (rows per pick) / ROWS_PER_STEP
+# steps, within the bounds STEPS.
 ROWS_PER_STEP = 4
 STEPS = 2, 16
 # A component with singular value s starts at s² / (s + floor · s_max)^power, about √s. That is
@@ -30,8 +36,8 @@ WHITENING_FLOOR = 0.01
 LEAST_SWAP_GAIN = 1e-4
 SWAP_ROUNDS = 14  # on the graph
 
-# The squared bias that k typical picks may have beyond chance, over k^1.5; and the full price of
-# more. _balance.py defines both.
+# In `_balance.py`, k picks may have a squared bias of k + USUAL_BIAS k^1.5. BALANCE is the full
+# size of the penalty λ on more.
 USUAL_BIAS, BALANCE = 0.3, 0.25
 
 # With a target. Each of its rows lists this many candidates for each pick that falls to it, which
@@ -40,12 +46,12 @@ LISTED_FOR_EACH_PICK = 16
 # A candidate's worth to a target is this power of its squared distance from the labelled rows over
 # that from the target. Distances concentrate, so the ratio itself would hardly tell rows apart.
 CONTRAST_POWER = 3
-# The first of those distances counts up to this multiple of the target's own.
+# A candidate's squared distance from the labelled rows counts up to this multiple of the target's.
 UNKNOWN_ENOUGH = 1.5
 # Distances under this share of the largest on a target's list count about alike.
 NEAR_ENOUGH = 0.01
-# Worth falls in proportion once a row's squared distance from a chosen one is under this multiple
-# of that from the target.
+# A candidate's worth falls in proportion once its squared distance from a chosen row is under this
+# multiple of that from the target.
 COPY_DISTANCE = 1.5
 
 # The exact path holds n × n arrays, and each of its k + n / 64 swaps costs n k. Within these

@@ -7,7 +7,8 @@ With d the squared distances:
    tight region has a small scale, and no wild row widens another's.
 2. Start from the 64 principal components of the kernel exp(−d_il / √(s_i s_l)), half whitened. This
    is the local scaling of Zelnik-Manor and Perona (2004), in Nyström's approximation.
-3. Link each row to its 10 nearest, after marking down hubs, with shares that fall as 1 / rank.
+3. Link each row to its 10 nearest, with shares that fall as 1 / rank. Hubs, the rows that are near
+   everything, are marked down first.
 4. Average along the links, for about as far as a pick serves. That leaves what varies between
    clusters, and wipes out what varies within them.
 5. Centre the result, and scale its rows to unit length.
@@ -35,10 +36,10 @@ Measure = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
 
 class Landmarks(NamedTuple):
-    """What `principal_components` needs of the pool."""
+    """The landmarks of step 1, and what `principal_components` needs to place any row by them."""
 
-    rows: jax.Array
-    shares: jax.Array  # equal, and zero in spare places
+    rows: jax.Array  # the landmarks' row numbers
+    shares: jax.Array  # each landmark's weight: equal and summing to 1, or zero in an unused place
     scales: jax.Array  # √s for each landmark
     radii: jax.Array  # for each row of the pool, the d to its 30th neighbour
     mean: jax.Array  # of the landmarks' rows of the kernel
@@ -47,7 +48,7 @@ class Landmarks(NamedTuple):
 
 
 class _Diffusion(NamedTuple):
-    signals: jax.Array
+    signals: jax.Array  # shape (n, 64): the components, as averaged so far
     steps: jax.Array  # still to take
 
 
@@ -60,7 +61,7 @@ def _scales(distances: jax.Array, radii: jax.Array, shares: jax.Array) -> jax.Ar
 def landmarks_of(
     measure: Measure, data: jax.Array, local: Neighbors, among: jax.Array
 ) -> Landmarks:
-    """Landmarks from a mask of rows, whose nearest neighbours are `local`."""
+    """Steps 1 and 2 for landmarks from the mask `among`. `local` has each row's 30 nearest."""
     rows, used = spread(among, C.LANDMARKS, min(C.LANDMARKS, len(among)))
     shares, distances = (
         used.astype(data.dtype) / safe_divisor(used.sum()),
@@ -95,7 +96,10 @@ def principal_components(measure: Measure, data: jax.Array, landmarks: Landmarks
 def soft_clusters(
     components: jax.Array, landmarks: Landmarks, pool: Pool, local: Neighbors, rows: jax.Array
 ) -> jax.Array:
-    """A unit vector for each of a mask of `rows`, from `components`, which are used up."""
+    """Steps 3 to 5: a unit vector for each row of the mask `rows`, and zero for the others.
+
+    The result has the shape of `components`, whose memory it reuses.
+    """
     start = _start(components, landmarks.whitening, pool, rows)
     end = repeat(_diffuse, lambda state: state.steps, start, *_links(local, rows), title=None)
     return _directions(end.signals, rows)
@@ -109,7 +113,7 @@ def _start(components: jax.Array, whitening: jax.Array, pool: Pool, rows: jax.Ar
 
 @stage()
 def _links(local: Neighbors, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each row and its nearest neighbours, with shares that sum to one."""
+    """Step 3: the numbers of each row and its 10 nearest, shape (n, 11); and their shares."""
     indices, distances = local
     real, ranks = rows[:, None] & jnp.isfinite(distances), jnp.arange(indices.shape[1])
     # In high dimensions a few hubs are near everything, and would tie all clusters together.
@@ -126,11 +130,12 @@ def _links(local: Neighbors, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 @stage(donates=True)
 def _diffuse(state: _Diffusion, neighbors: jax.Array, shares: jax.Array) -> _Diffusion:
-    """One step. Rows with no shares become zero."""
+    """One step of averaging: each row becomes the mean of its links, or zero if it has none."""
     terms = (shares[:, j, None] * state.signals[neighbors[:, j]] for j in range(shares.shape[1]))
     return _Diffusion(sum(terms, jnp.zeros_like(state.signals)), state.steps - 1)
 
 
 @stage(donates=True)
 def _directions(signals: jax.Array, rows: jax.Array) -> jax.Array:
+    """Step 5: the signals of the mask `rows`, centred and scaled to unit length."""
     return unit_rows(rows[:, None] * (signals - signals.sum(axis=0) / safe_divisor(rows.sum())))

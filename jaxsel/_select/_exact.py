@@ -1,6 +1,13 @@
 """`select` on all pairs of rows, for a few picks from a small pool.
 
-The objective is that of _select.py.
+Row i's loss, if j is its nearest pick, is min(d_ij / r_i, 2) + 2 (1 − z_i · z_j), as in
+`_select.py`: d is the squared distance, r the row's *reach*, and z its soft cluster. The
+*agreement* of a pair is minus that loss.
+
+1. Form the n × n distances, each row's reach and soft cluster, and from those the agreements.
+2. Pick greedily, as if each row could turn to the pick that it agrees with most.
+3. Swap picks to raise the true objective, in which it must take the nearest (`_prototypes.py`).
+4. Move picks that are together too typical (`_balance.py`), and put them in greedy order.
 """
 
 import jax
@@ -21,14 +28,14 @@ from ._diffusion import landmarks_of, principal_components, soft_clusters
 from ._prototypes import Votes, improve, in_order, replacements
 
 _WORST = FARTHEST + 2 * CLUSTER_WORTH  # the loss of a row that has no pick
-_TINY = 1e-36  # of the largest squared distance; its inverse is still a float32
+_TINY = 1e-36  # the least squared radius of near-copies; its inverse is still a float32
 _CLEARLY_DISTINCT = 1e3  # times a crowd's squared radius; the cube of more could overflow
-_DIGITS = 16  # of a reach: the 8 bits of a float32's exponent, and 8 more
+_DIGITS = 16  # bits of a reach that are found: the 8 of a float32's exponent, and 8 more
 
 
 @selector(slots=True, importance=Importance(), constraints=Constraints())
 def select_exactly(kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None) -> Picks:
-    """Greedy coverage, then swaps and balancing, and last a greedy ranking of the picks."""
+    """Steps 1 to 4. `k` is the padded number of slots, and `pool.k` the true number of picks."""
     reserve_square(4, kernel, "select")
     # Empty rows are left out, or each would be a near neighbour of everything.
     active = pool.active
@@ -76,13 +83,18 @@ def _for_remote_rows(local: Neighbors, pool: Pool) -> jax.Array:
 
 
 def _look_up(distances: jax.Array, rows: jax.Array, others: jax.Array) -> jax.Array:
+    """The squared distances between two lists of rows, shape (rows, others), from the matrix."""
     return distances[others].T[rows]
 
 
 def _neighborhoods(
     distances: jax.Array, pool: Pool, weights: jax.Array
 ) -> tuple[Neighbors, jax.Array]:
-    """Each row's nearest active rows, and its reach: a squared distance, to three digits."""
+    """Each row's 30 nearest active rows; and its reach, to about three digits.
+
+    The reach is the squared distance within which it has 3 / k of the pool's weight, with labelled
+    rows counted in k. That share is raised to the weight of 16 average rows, but never above 1 / 2.
+    """
     size, active = len(distances), pool.active
     rank = PICKS_IN_REACH * active.sum() // (pool.k + pool.labeled.sum())
     rank = jnp.minimum(jnp.maximum(rank, NARROWEST), active.sum() // 2)

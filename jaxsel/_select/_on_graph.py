@@ -1,8 +1,16 @@
 """`select` on a sparse graph, for large pools and large k.
 
-The objective is that of _select.py. A row's reach is its distance from the last of its listed
-candidates, which are three picks' worth, and only those have an edge to it. A pick that is farther
-counts as one at the edge of the reach, in the least alike cluster there.
+Row i's loss, if j is its nearest pick, is d_ij / r_i + 2 (1 − z_i · z_j), as in `_select.py`: d is
+the squared distance, r the row's *reach*, and z its soft cluster. Here each row lists enough near
+candidates to hold about three picks, and has edges only to those. Its reach is the d to the last. A
+pick that is farther counts as one at the edge of the reach, in the least alike cluster there. An
+edge's *worth* is how much lower the loss is than that.
+
+1. Find each row's neighbours among projected points, and merge near-copies.
+2. List each row's candidates, from a shortlist if the picks are few, and find the soft clusters.
+3. Pick greedily, as if each row could turn to the pick that is worth most to it.
+4. If there was a shortlist, swap picks to raise the true objective, in which each row takes its
+   nearest, and move picks that are together too typical (`_balance.py`).
 """
 
 from functools import partial
@@ -40,14 +48,14 @@ from . import _constants as C
 from ._balance import balance
 from ._diffusion import Landmarks, landmarks_of, principal_components, soft_clusters
 
-_LEAST_WORTH = 1e-6  # of an edge, since 0 means that there is none
+_LEAST_WORTH = 1e-6  # added to every edge's worth, since 0 means that there is no edge
 
 
 @staged(bind_points, importance=Importance(), constraints=Constraints())
 def select_on_graph(
     kernel: Operator, pool: Pool, k: int, *, key: Any = None, importance: jax.Array | None
 ) -> Picks:
-    """Greedy coverage, and then swaps and balancing if the picks are few."""
+    """Steps 1 to 4. `k` is the padded number of slots, and `pool.k` the true number of picks."""
     points, rate = points_of(kernel)
     merged = merge_copies(points, pool, importance)
     graph, found = side_by_side(partial(neighborhoods, key=key), _clusters, points, pool, merged)
@@ -82,7 +90,7 @@ def select_on_given_graph(
 
 @stage()
 def _rescaled(edges: Edges) -> Edges:
-    """From nearly 0 at a row's farthest neighbour to 1 at its nearest."""
+    """The edges, with each row's values rescaled: its least to nearly 0, its greatest to 1."""
     high = edges.best(edges.values)[:, None]
     low = -edges.best(-jnp.where(edges.values > 0, edges.values, high))[:, None]
     worth = jnp.where(high > low, (edges.values - low) / safe_divisor(high - low), 1)
@@ -90,12 +98,14 @@ def _rescaled(edges: Edges) -> Edges:
 
 
 def _clusters(points: jax.Array, pool: Pool, merged: Merged) -> tuple[jax.Array, Landmarks]:
+    """Each row's soft cluster, a unit vector; and the landmarks that they were computed from."""
     landmarks = landmarks_of(_distances, points, merged.local, merged.left)
     components = principal_components(_distances, points, landmarks)
     return soft_clusters(components, landmarks, pool, merged.local, merged.left), landmarks
 
 
 def _distances(points: jax.Array, rows: jax.Array, others: jax.Array) -> jax.Array:
+    """The squared distances between two lists of rows, shape (rows, others)."""
     return by_products(points[rows], points[others]).clip(0)
 
 
@@ -108,7 +118,11 @@ def _agreement(
     pool: Pool,
     importance: jax.Array | None,
 ) -> tuple[Edges, jax.Array]:
-    """What each candidate is worth to a row, beyond the least in its reach; and the weights."""
+    """The edges, each with its worth times its row's weight; and those weights, shape (n,).
+
+    The worth is 1 − d / r + 2 (z_i · z_j − the least such cosine within row i's reach). `rate` is
+    that of a Gaussian kernel on the points, or None if their own distances count.
+    """
     # A row with copies is far from no other, so those keep their weight.
     own = pool.mass(clusters.dtype) * (1 if importance is None else importance)
     weights = graph.weights - (1 - C.WILD_WEIGHT) * own * is_wild(merged.local, merged.left)

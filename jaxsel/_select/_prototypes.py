@@ -1,4 +1,8 @@
-"""Raising Σ_i weight_i · agreement(i, the pick nearest to i).
+"""Swaps on all pairs of rows, which raise Σ_i weight_i · agreement(i, the pick nearest to i).
+
+The *agreement* of item i with a pick is how well that pick would serve it. Labelled items count as
+picks that never move. A *slot* is a position among the picks, and a pick's *cell* is the items
+nearest to it.
 
 Unlike in facility location, an item cannot turn to the pick it agrees with most. A pick near the
 border between clusters therefore does harm, as it would to a classifier.
@@ -21,7 +25,11 @@ _BLOCK = 64  # candidates tried at once, of which the best may be swapped in
 
 
 class Votes(NamedTuple):
-    """How near some items are to every item, and how well they agree with it."""
+    """For some would-be picks, how near each is to every item, and how well it agrees with it.
+
+    Both arrays have shape (picks, n), or (n,) for the one pick that serves each item. A higher
+    `nearness` is nearer.
+    """
 
     nearness: jax.Array
     agreement: jax.Array
@@ -31,13 +39,13 @@ class Votes(NamedTuple):
         return choose(self.nearness > rival.nearness, self, rival)
 
 
-# The votes of some items, with a row for each.
+# Gives the `Votes` of the items with these numbers.
 VotesOf = Callable[[jax.Array], Votes]
 
 
 class _Search(NamedTuple):
     picks: jax.Array
-    held: Votes  # those of the picks
+    held: Votes  # the picks' votes, shape (slots, n)
     steps: jax.Array
     idle: jax.Array  # steps since the last swap
 
@@ -45,8 +53,10 @@ class _Search(NamedTuple):
 def improve(votes: VotesOf, weights: jax.Array, pool: Pool, picks: jax.Array) -> jax.Array:
     """Swap in better candidates, a block at a time, for one pass over the pool and k blocks more.
 
-    Like FasterPAM (Schubert and Rousseeuw 2021), it evaluates all k slots for a candidate at once,
-    from each item's nearest and second-nearest pick.
+    Like FasterPAM (Schubert and Rousseeuw 2021; https://arxiv.org/abs/2008.05171), it evaluates all
+    k slots for a candidate at once, from each item's nearest and second-nearest pick. Each step
+    makes the best swap of its block, if that gains anything. A whole pass with no swap ends it
+    early.
     """
     k, size, count = pool.k, len(weights), pool.candidates.sum()
     labeled, blocks = _labeled(votes, weights, pool), -(-count // _BLOCK)
@@ -82,7 +92,7 @@ def improve(votes: VotesOf, weights: jax.Array, pool: Pool, picks: jax.Array) ->
 
 
 def replacements(votes: VotesOf, weights: jax.Array, pool: Pool, picks: jax.Array) -> Replacements:
-    """The price of each swap within a cell."""
+    """For every row, the change in the objective if it replaced the pick nearest to it."""
     size, labeled = len(weights), _labeled(votes, weights, pool)
     nearest, first, second = _two_nearest(_held(votes, picks, size), labeled)
     cells = jnp.where(pool.active & (first.nearness > labeled.nearness), nearest, len(picks))
@@ -104,7 +114,10 @@ def _held(votes: VotesOf, picks: jax.Array, size: int) -> Votes:
 
 
 def _two_nearest(held: Votes, labeled: Votes) -> tuple[jax.Array, Votes, Votes]:
-    """For each item: the slot of its nearest pick; the vote that it gets; and that without it."""
+    """For each item: its nearest pick's slot; the vote that serves it; and that without the pick.
+
+    Either vote is the `labeled` one where that is at least as near.
+    """
     slots, everyone = (jnp.arange(length) for length in held.nearness.shape)
     nearest, nearness = peak_along(held.nearness, axis=0)
     first = Votes(nearness, held.agreement[nearest, everyone])
@@ -131,7 +144,7 @@ def in_order(
 
 
 def _labeled(votes: VotesOf, weights: jax.Array, pool: Pool) -> Votes:
-    """The nearest labelled item's vote."""
+    """For each item, the vote of the nearest labelled item; with none, a nearness of −inf."""
     return absorb(
         lambda best, item: votes(item).against(best),
         Votes(jnp.full_like(weights, -jnp.inf), jnp.zeros_like(weights)),

@@ -8,7 +8,7 @@ d is the squared distance in the kernel's feature space. The *reach* r_i is the 
 has 3 / k of the pool's weight, with labelled rows counted in k. Each row thus has its own scale,
 and picks follow the weight, however tight or wide a region is. z is a soft cluster (_diffusion.py).
 
-Near-copies count as one row, and a wild row counts a tenth (_graph/_scales.py). Greedy coverage
+Near-copies count as one row, and a *wild* row, far from all others, counts a tenth. Greedy coverage
 gives a start, swaps improve it, and _balance.py corrects picks that are too typical. _exact.py does
 that on all pairs of rows, where it also favours small, far clusters, and _on_graph.py on the pairs
 within reach.
@@ -93,6 +93,7 @@ def select(
 
 
 def _exact_is_quick(size: int, k: int) -> bool:
+    """Whether the exact path is the default. It tries k + n / 64 swaps, at n k each."""
     return size <= EXACT_ROWS and size * k * (k + size / 64) <= EXACT_WORK
 
 

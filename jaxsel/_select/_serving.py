@@ -1,4 +1,12 @@
-"""`select` for a target: its rows' nearest candidates, without near-copies, as evenly as can be."""
+"""`select` for a target: candidates near its rows, spread evenly over them, without near-copies.
+
+1. Each row t of the target lists its nearest candidates.
+2. A listed candidate j has a *worth* to t of up to 1. It goes as (j's squared distance from the
+   labelled rows / its squared distance from t)³, so it is high where t is near and j is new.
+3. Pick greedily for Σ_t weight_t log(1 + served_t), where served_t adds up the worths of the picks
+   to t. The logarithm lets a target be served again and again, each time for less.
+4. After each pick, lower the worth of the candidates that are near it, to 0 for a copy.
+"""
 
 import math
 from typing import NamedTuple
@@ -22,9 +30,9 @@ from ._constants import (
     UNKNOWN_ENOUGH,
 )
 
-_FEWEST_LISTED = 64
+_FEWEST_LISTED = 64  # candidates on each target's list
 _LABELED_AT_ONCE = 64
-_MOST_ENTRIES = 2**21  # unless k needs more
+_MOST_ENTRIES = 2**21  # in all the lists together, unless k needs more
 
 
 class _State(NamedTuple):
@@ -33,14 +41,14 @@ class _State(NamedTuple):
 
 
 class _Service(Objective):
-    """Σ_t weight_t log(1 + served_t), so that a target is served again and again, ever less."""
+    """Step 3's objective, Σ_t weight_t log(1 + served_t), for `greedy`."""
 
-    lists: TopRows
-    weights: jax.Array
+    lists: TopRows  # each target's nearest candidates, scored by minus their squared distance
+    weights: jax.Array  # the weight of each target
     worth: jax.Array  # of each listed row to its target, at most 1
     to_labeled: jax.Array
     listed: Operator  # the kernel among the listed rows, to which distances are kept
-    places: jax.Array  # each row's number in it, or its size
+    places: jax.Array  # each row's number in `listed`, or the size of that if it is not there
 
     def start(self, kernel: Operator, pool: Pool) -> _State:
         return _State(jnp.zeros_like(self.weights), self.to_labeled)
@@ -62,14 +70,17 @@ class _Service(Objective):
         return self.lists.turns(self.weights > 0, kernel.size)
 
     def _worth(self, state: _State) -> jax.Array:
-        """Less for a row near a chosen one, and nothing for its copy."""
+        """Step 4: each listed row's worth now, which is less near a chosen or labelled row."""
         nearest = state.nearest[self.places[self.lists.rows]]
         reach = COPY_DISTANCE * jnp.where(self.worth > 0, -self.lists.scores, 1)
         return self.worth * jnp.where(nearest > reach, 1, nearest / safe_divisor(reach))
 
 
 def _contrasts(lists: TopRows, to_labeled: jax.Array, targets: jax.Array) -> jax.Array:
-    """How much nearer each listed row is to its target than to the labelled rows, as a worth."""
+    """Step 2: the worths, shape (targets, listed), scaled so that each target's best is 1.
+
+    `to_labeled` has each row's squared distance from the nearest labelled row, or inf with none.
+    """
     listed = lists.scores > -jnp.inf
     distances = jnp.where(listed, -lists.scores, 0)
     distances += NEAR_ENOUGH * distances.max(axis=1, keepdims=True)
@@ -82,6 +93,7 @@ def _contrasts(lists: TopRows, to_labeled: jax.Array, targets: jax.Array) -> jax
 
 @staged(importance=Importance(), constraints=Constraints())
 def serve(kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None) -> Picks:
+    """Steps 1 to 4. `k` is the padded number of slots, and `pool.k` the true number of picks."""
     slots, targets = coarse_slots(k), fine_slots(len(pool.targets))
     # Enough for each target's share of the picks, or for a pick to be on many targets' lists.
     shared = min(2 ** (kernel.size - 1).bit_length() // slots, _MOST_ENTRIES // targets)
