@@ -27,10 +27,12 @@ def compute_with(
     slots: int | None = None,
     **keywords: Any,
 ) -> Any:
-    """Run `method.function(operator, pool, *args, **keywords)`, which returns a diagnosis too.
+    """Run `method.function(operator, pool, *args, **keywords)` on checked and padded input.
 
-    A fault raises in an eager call, and otherwise turns the result to NaN. A result with a
-    `_diagnosis` field is also told the cause. Its per-pick fields are cut to `slots`.
+    `source` is a kernel or a `Table`. The function returns its result and a `Diagnosis`. A fault
+    raises in an eager call, and otherwise turns the result to NaN. A result with a `_diagnosis`
+    field is also told the cause. In an eager call on one device, the padding is cut off its per-row
+    fields, and its per-pick fields are cut to the length `slots`.
     """
     call = Call(method, source, as_count(k, "k", minimum=None), labeled, valid, keywords, args)
 
@@ -60,7 +62,10 @@ def compute_with(
 
 
 def _on_every_host(result: T) -> T:
-    """A staged method's masks and lists are read by Python, which sees only its own shards."""
+    """The result, with any array that spans several hosts copied whole to each of them.
+
+    A staged method's masks and lists are read by Python, which sees only its own host's shards.
+    """
 
     def whole(array: Any) -> Any:
         if not isinstance(array, jax.Array) or array.is_fully_addressable:
@@ -81,13 +86,18 @@ def _apply(
 def _run(
     method: Method, settings: Settings, request: Request, args: tuple[Any, ...], checks: Diagnosis
 ) -> tuple[Any, Diagnosis]:
+    """The method as one compiled program, whose result is NaN if any check has failed."""
     result, diagnosis = _apply(method, settings, request, args)
     diagnosis = checks | diagnosis
     return diagnosis.blank(result), diagnosis
 
 
 def run_staged(function: Callable[..., T], *arguments: Any, **settings: Any) -> T:
-    """Run a staged function that has no pool. Its result's `check` raises in an eager call."""
+    """Run `function(*arguments, **settings)`, which is made of stages and needs no pool.
+
+    An eager call on one device runs the stages from Python, and any other compiles them as one
+    program. The `settings` are static. An eager call ends with the result's `check`, which raises.
+    """
     if is_on_host(arguments):
         with beside(arguments):
             result: Any = function(*arguments, **settings)

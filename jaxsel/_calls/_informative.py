@@ -1,7 +1,9 @@
 """Noticing picks that a tie rule made, although distinct rows remained.
 
-A greedy method says itself which picks gained nothing. For the others, the sign is that the kernel
-cannot tell many picks from earlier ones. Rows are distinct if their features differ.
+A pick is *informative* unless it was made that way. A greedy method says itself which picks gained
+nothing. For the others, the sign is that the kernel cannot tell many picks from earlier ones, their
+*twins*, although their features differ. Such picks count against the selection only if enough rows
+are left over, and one of them is no copy of a chosen or labelled row.
 """
 
 from dataclasses import replace
@@ -21,12 +23,12 @@ from ._request import Call, Request
 
 # Two rows are alike to a kernel if their squared distance is within this many roundings of it.
 _ROUNDINGS = 64
-_MOST_COMPARED = 1024  # picks; any further ones count as informative
+_MOST_COMPARED = 1024  # picks that are compared; any further ones count as informative
 # A representative sample may hold a few rows that are alike, but not this share of it.
 _MOST_ALIKE = 0.25
 # With fewer rows left over than this share of k, the choice hardly matters.
 _FEWEST_LEFT = 0.25
-_MOST_GROUPS = 256  # of copies, that a traced call looks through for a distinct row
+_MOST_GROUPS = 256  # groups of copies that a traced call looks through for a distinct row
 
 _WARNING = (
     "Only {0} of the {1} picks are informative. The others were made by a tie rule, although "
@@ -45,7 +47,9 @@ _KERNEL = (
 
 
 class _Evidence(NamedTuple):
-    filled: Any  # for the caller's k slots; the next three may have more
+    """What the picks are judged by. `candidates`, `labeled` and `empty` are masks of the rows."""
+
+    filled: Any  # a mask of the caller's k slots; the next three fields may be padded beyond k
     indices: Any
     informative: Any  # for each pick, by the method's own account; or None
     twins: Any  # for each pick, the first slot whose row the kernel cannot tell from it; or None
@@ -82,6 +86,7 @@ def with_informative(
 
 @compiled(quick=True)
 def _twins(kernel: Operator, indices: jax.Array) -> jax.Array:
+    """For each pick, the position of the first pick that the kernel cannot tell from it."""
     rows = indices[:_MOST_COMPARED]
     matrix = kernel.take(rows).matrix()
     squares = matrix.diagonal()[:, None] + matrix.diagonal()
@@ -90,6 +95,7 @@ def _twins(kernel: Operator, indices: jax.Array) -> jax.Array:
 
 
 def _judge(kernel: Any, evidence: _Evidence, targeted: bool) -> tuple[Any, Diagnosis]:
+    """The number of informative picks, and a warning that names the likely cause if it is short."""
     xp, indices, twins = namespace(evidence), evidence.indices, evidence.twins
     filled = xp.pad(evidence.filled, (0, len(indices) - len(evidence.filled)))
     k = filled.sum(dtype=np.int32)
@@ -117,7 +123,10 @@ _judge_compiled = compiled("targeted")(_judge)
 
 
 def _distinct_rows_remain(prints: Any, evidence: _Evidence, k: Any, wanted: Any) -> Any:
-    """Whether many candidates are left, of which some are no copy of a chosen or labelled row."""
+    """Whether many candidates are left, of which one is no copy of a chosen or labelled row.
+
+    `prints` has a hash of each row's features. Unless the answer is `wanted`, it is False.
+    """
     xp, size = namespace(evidence), len(prints)
     if xp is np:
         picked: Any = np.isin(np.arange(size), evidence.indices)

@@ -1,4 +1,4 @@
-"""What a method declares."""
+"""`Method`: the function behind a public call, and what it declares about itself."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,14 +12,20 @@ Settings = tuple[tuple[str, Any], ...]  # the static keywords of a call
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    """A function of an operator and a pool, and what it takes.
+    """A function of an operator (the kernel on the valid rows) and a pool, and how to call it.
 
     Attributes:
-        cost: Its time grows as n to this power. None never pads the rows.
+        function: The function itself.
+        keywords: The kind of each of its keyword arguments, which converts and checks it.
+        cost: Its time grows as n to this power, which sets how far an eager call pads the rows.
+            With None they are never padded.
         reads_kernel: False if the data need only be checked.
-        slots: Rounds k up, if similar k may share a program.
+        slots: Rounds k up to the number of *slots* that the function is given, so that similar k
+            share a program. It then reads the true k from `pool.k`. None leaves k as it is.
+        differentiable: Whether a selection's `info` has a gradient.
         staged: Whether it is a series of compiled stages, which an eager call runs from Python.
-        bind: Makes its operator of a kernel or a `Table`, in place of the kernel's own `bind`.
+        bind: Makes the operator from a kernel or a `Table` and the mask of valid rows, in place of
+            the kernel's own way.
     """
 
     function: Callable[..., Any]
@@ -33,7 +39,7 @@ class Method:
 
     @property
     def compares_rows(self) -> bool:
-        """Whether it weighs every pair of rows, and with no draw, so that alike picks are ties."""
+        """Whether it compares all pairs of rows and takes no key, so that alike picks mean ties."""
         pairwise = self.reads_kernel and self.cost in (2, 3)
         return pairwise and "key" not in parameters_of(self.function)
 
@@ -43,4 +49,5 @@ class Method:
 
     @property
     def runs_callers_code(self) -> bool:
+        """Whether the function, or a record that it is given, is the caller's own."""
         return not self.is_ours or any(isinstance(x, Parameters) for x in self.keywords.values())

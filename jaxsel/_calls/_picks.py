@@ -19,7 +19,11 @@ from ._request import Request
 def pick(
     method: Method, slots: int, settings: Settings, request: Request, key: jax.Array | None
 ) -> Picks:
-    """The method's picks in `slots` slots. All that it does beside calling it is compiled."""
+    """Call the method for `slots` picks, of which the first `pool.k` count, and tidy its result.
+
+    `slots` is k, perhaps rounded up. An eager call of a staged method runs this from Python, so all
+    its array work beside the method itself is in compiled stages.
+    """
     pool = request.selectable()
     keywords = {**request.values, **dict(settings), **({} if key is None else {"key": key})}
 
@@ -38,6 +42,10 @@ pick_compiled = compiled("method", "slots", "settings", quick=True)(pick)
 
 @stage("trusted", work="light")
 def _finish(picks: Picks, pool: Pool, empty: jax.Array | None, trusted: bool) -> Picks:
+    """Empty the slots past `pool.k`, check the picks, and move rows with no content last.
+
+    Unless the method is `trusted`, as the built-in ones are, its picks are checked to be distinct.
+    """
     checks = picks.diagnosis if trusted else picks.diagnosis | _check_distinct(picks.indices, pool)
     used = jnp.arange(len(picks.indices)) < pool.k
     indices = jnp.where(used, picks.indices, len(pool.valid)).astype(jnp.int32)
@@ -59,7 +67,7 @@ def _as_picks(result: Any, slots: int) -> Picks:
 
 
 def _check_distinct(indices: jax.Array, pool: Pool) -> Diagnosis:
-    """For the caller's own functions. The built-in ones are held to this by their tests."""
+    """Check that the picks are distinct candidates. Tests hold the built-in methods to this."""
     size = len(pool.candidates)
     filled = (jnp.arange(len(indices)) < pool.k) & (indices != size)
     picked = jnp.zeros(size, bool).at[jnp.where(filled & (indices >= 0), indices, size)].set(True)
@@ -72,6 +80,7 @@ def _check_distinct(indices: jax.Array, pool: Pool) -> Diagnosis:
 
 
 def _empty_rows_last(picks: Picks, empty: jax.Array) -> Picks:
+    """The picks and their `info`, reordered: rows with content, then `empty` ones, then no row."""
     kinds = jnp.asarray(empty, jnp.int32).at[picks.indices].get(mode="fill", fill_value=2)
     order = jnp.argsort(kinds, stable=True)
 
@@ -87,7 +96,7 @@ def _empty_rows_last(picks: Picks, empty: jax.Array) -> Picks:
 
 
 def first_slots(info: Any, slots: int, k: int) -> Any:
-    """`info` on the host, for the first k of its slots."""
+    """`info`, with its per-pick fields cut from the padded length `slots` to the caller's k."""
 
     def cut(leaf: Any, mark: Mark) -> Any:
         if slots > k and mark == Mark() and slots in np.shape(leaf):
@@ -99,6 +108,9 @@ def first_slots(info: Any, slots: int, k: int) -> Any:
 
 @compiled("rows", "size")
 def conclude_traced(picks: Picks, checks: Diagnosis, rows: int, size: int) -> Selection[Any]:
-    """A fault in the input outranks whatever the method made of it."""
+    """The `Selection` of a traced or sharded call, cut from `rows` rows to the caller's `size`.
+
+    The `checks` on the input come before the method's own, so a fault there is the one reported.
+    """
     info = trim_rows(picks.info, rows, size)
     return conclude(picks.indices, size, info, checks | picks.diagnosis, picks.approximate)

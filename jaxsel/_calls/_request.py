@@ -65,7 +65,7 @@ def is_on_host(*trees: Any) -> bool:
 
 @contextlib.contextmanager
 def beside(*trees: Any) -> Iterator[None]:
-    """An eager call, whose work and results go to the device that its data is committed to."""
+    """A context for an eager call, whose work goes to the device that its data is committed to."""
     placed = [x for x in jax.tree.leaves(trees) if getattr(x, "committed", False)]
     device = placed[0].device if placed else jax.default_device.value
     with one_call(), jax.default_device(device), jax.transfer_guard_host_to_device("allow"):
@@ -73,7 +73,14 @@ def beside(*trees: Any) -> Iterator[None]:
 
 
 class Request(NamedTuple):
-    """Valid input, as a method is given it."""
+    """Checked input, as a method is given it.
+
+    Attributes:
+        operator: The kernel on the valid rows.
+        pool: The masks of the rows, and k.
+        empty: A mask of the rows with no content, such as sparse rows with no entry; or None.
+        values: The method's keywords that are not static.
+    """
 
     operator: Operator
     pool: Pool
@@ -97,6 +104,8 @@ def _without_empty(pool: Pool, empty: jax.Array) -> Pool:
 
 
 class _Arguments(NamedTuple):
+    """A call's arguments, converted but with their values not yet checked."""
+
     source: Any  # a kernel or a `Table`: the rows that are `kept`, and then the target's
     labeled: Any
     valid: Any
@@ -106,7 +115,7 @@ class _Arguments(NamedTuple):
 
 
 class Call:
-    """One call of a method.
+    """One call of a method: its arguments are converted here, and checked and padded by `run`.
 
     Attributes:
         size: The caller's n.
@@ -156,7 +165,11 @@ class Call:
         solve: Callable[[Request, Diagnosis], T],
         can_pad: Callable[[Request], bool] = lambda request: True,
     ) -> T:
-        """`solve(request, the checks on it)`. An eager call raises a fault in its input instead."""
+        """Check the input, and return `solve(request, the checks on it)`.
+
+        An eager call raises a fault in its input instead. On one device it also pads the rows,
+        unless `can_pad(request)` is False or the padding would exceed the memory limit.
+        """
         size = self.source.size
         if not self.on_host:
             request, checks = _validate_compiled(self.method, self._arguments, self.size, size)
@@ -171,6 +184,7 @@ class Call:
             return solve(*self._validate_on_host(size))
 
     def _padded_size(self) -> int:
+        """The rows to pad to. There is no padding if an array might follow n with no mark."""
         source, size = self.source, self.source.size
         records = [x for x in self._arguments.values.values() if is_dataclass(x)]
         held = None if isinstance(source, Table) else source
@@ -197,7 +211,7 @@ class Call:
 
 
 def _only(tree: T, kept: np.ndarray | None, row_axis: int | None = None) -> T:
-    """Records, or an array with a `row_axis`, on some of their rows."""
+    """Only the rows `kept` of some records, or of an array with a `row_axis`. None keeps all."""
 
     def take(array: Any, mark: Mark) -> Any:
         if is_sparse(array) and mark.row_axes:
@@ -252,6 +266,7 @@ _validate_compiled = compiled("method", "size", "rows")(_validate)
 
 
 def _bind(method: Method, source: Any, valid: Any) -> Bound:
+    """Pad the data to the length of `valid`, check it, and make the method's operator."""
     if not isinstance(source, Table):  # whose padding is never read
         source = pad_rows(source, source.size, len(valid))
     if method.bind is None:

@@ -1,4 +1,8 @@
-"""Choosing a selector's path. Only here are `exact`, `rank` and `target` weighed."""
+"""Choosing a selector's path. Only here are `exact`, `rank` and `target` weighed.
+
+A selector lists its methods in `Paths`, and `route` gives a `Plan`. A *working set* is a weighted
+sample of the rows, drawn around some *landmark* rows, on which a method runs in place of the pool.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,14 +17,15 @@ from .._optim import WorkingSet
 from ._method import Method, Settings
 
 EXACT, RANK = Switch(), Count(at_least=1)
-EXACT_UP_TO = 10_000  # rows, for most methods
+EXACT_UP_TO = 10_000  # the most rows for which most methods are exact by default
 
 _MOST_WORKING_SET_PICKS = 1024  # beyond this, a working set's memory would grow as k²
+# A working set has max(16 × landmarks, 4 k, 512) rows.
 _ROWS_PER_LANDMARK, _ROWS_PER_PICK, _FEWEST_ROWS = 16, 4, 512
-# The graph takes a few seconds on so many rows. With so many for each pick, a cluster a twentieth
-# the size of a pick's share still keeps a dozen.
+# The graph runs on a sample if n > max(65,536, 256 k, 4 × labelled rows). It takes a few seconds on
+# 65,536. With 256 rows a pick, a cluster a twentieth the size of a pick's share keeps a dozen.
 _FEWEST_GRAPH_ROWS, _GRAPH_ROWS_PER_PICK = 2**16, 256
-_MOST_LOADED_ENTRIES = 2**26  # of a table that is compared with a target as it is
+_MOST_LOADED_ENTRIES = 2**26  # a larger table is projected before it is compared with a target
 
 
 @dataclass(frozen=True)
@@ -29,17 +34,19 @@ class Paths:
 
     Attributes:
         dense: The method on the kernel of the whole pool, or of a working set.
-        kernel: Makes a kernel of bare features.
-        is_quick: Whether that method is the default on the whole pool, given n and k.
-        rank: The landmarks of its working set, by default.
-        truncates: Whether `rank` cuts the kernel, so that it alone asks for no working set.
-        graph: The method on the nearest neighbours among projected points.
-        needs_metric: Whether that serves only kernels whose similarities fall with distance.
-        many: The method for more picks than a working set gives, on any kernel.
-        many_is_exact: Whether it makes the picks of `dense`, and so always takes its place.
+        kernel: Makes a kernel from bare features.
+        is_quick: Given n and k, whether `dense` on the whole pool is the default.
+        rank: The default number of landmarks of a working set.
+        truncates: Whether `dense` itself takes `exact` and `rank`, and cuts the kernel to that
+            rank. A `rank` alone then asks for no working set.
+        graph: The method on a graph of nearest neighbours among projected points.
+        needs_metric: Whether `graph` serves only kernels whose similarities fall with distance.
+        many: The method on any kernel for over 1,024 picks, which is more than a working set gives.
+        many_is_exact: Whether `many` makes the same picks as `dense`, and so replaces it for such k
+            even if `exact` is True.
         given_graph: The method on a `kernels.Graph`.
-        targeted: The method for a target, if `dense` takes none.
-        exact_pairs: Up to so many pairs of a row and a target, that is exact by default.
+        targeted: The method for a `target`, if `dense` takes none.
+        exact_pairs: `targeted` is exact by default if rows × targets is at most this.
     """
 
     dense: Method
@@ -57,14 +64,24 @@ class Paths:
 
 
 class Sizes(NamedTuple):
+    """The sizes that a path is chosen by: n, k, the labelled rows and the target's rows."""
+
     rows: int
     k: int
-    labeled: int  # a bound on their number
+    labeled: int  # an upper bound on their number
     targets: int
 
 
 class Plan(NamedTuple):
-    """A path. Its method sees a `working_set` if it has one, and `projected` points if told to."""
+    """The path that one call takes.
+
+    Attributes:
+        method: The method to run.
+        approximate: Whether the result is to be marked as approximate.
+        working_set: The size of the sample that the method runs on, or None for all the rows.
+        settings: Static keywords that the path gives the method.
+        projected: Whether the method gets a kernel on projected points, in place of the data's own.
+    """
 
     method: Method
     approximate: bool = False
@@ -116,7 +133,7 @@ def route(
 
 
 def _sampled(plan: Plan, sizes: Sizes, landmarks: int) -> Plan:
-    """The plan on a working set. One that holds the whole pool is not drawn."""
+    """The plan, on a working set with so many `landmarks`. It is exact if that holds every row."""
     rows = max(_ROWS_PER_LANDMARK * landmarks, _ROWS_PER_PICK * coarse_slots(sizes.k), _FEWEST_ROWS)
     approximate = plan.approximate or rows < sizes.rows + sizes.targets
     return plan._replace(approximate=approximate, working_set=WorkingSet(landmarks, rows))
@@ -128,7 +145,10 @@ def grows_with_k(sample: WorkingSet) -> bool:
 
 
 def truncation(size: int, exact: Any, rank: Any) -> dict[str, Any]:
-    """`exact` and `rank` for a method that cuts its kernel. Padding would hide a rank of n."""
+    """The keywords `exact` and `rank`, for a method that cuts its kernel to that rank.
+
+    A rank of at least n becomes `exact=True` here, since the method sees only the padded n.
+    """
     exact, rank = EXACT.read(exact, "exact"), RANK.read(rank, "rank")
     whole = rank is not None and rank >= size and exact is not False
     return {"exact": True, "rank": None} if whole else {"exact": exact, "rank": rank}

@@ -86,7 +86,11 @@ class Selector:
 
 
 def staged(bind: Any = None, /, **keywords: Keyword) -> Callable[[Callable[..., Picks]], Method]:
-    """Declare a selector's method that runs in stages, on the operator that `bind` gives."""
+    """A decorator that makes a selector's function a `Method` that runs as a series of stages.
+
+    The function gets k rounded up, and reads the true one from `pool.k`. `bind`, if given, makes
+    its operator from the data and the mask of valid rows. `keywords` are the kinds of its keywords.
+    """
     return lambda function: Method(
         function, keywords, 1, slots=coarse_slots, staged=True, bind=bind
     )
@@ -106,7 +110,7 @@ def choose(
     target: Any = None,
     **keywords: Any,
 ) -> Selection[Any]:
-    """Run a selector that has several paths, on the one that `route` gives."""
+    """The entry of a selector with several `paths`: choose one by `route`, and run it."""
     source = (as_table if paths.graph else as_kernel)(data, paths.kernel)
     warn_of_large_column(data, source, valid)
     k = as_count(k, "k", minimum=None)
@@ -141,6 +145,10 @@ def _run(
     targets: int = 0,
     kept: np.ndarray | None = None,
 ) -> Selection[Any]:
+    """Run a plan on `source`, a kernel or a `Table` whose last `targets` rows are the target's.
+
+    `kept`, if given, has the numbers of the valid rows, on which alone the method then runs.
+    """
     method = _on_points(plan.method) if plan.projected else plan.method
     wanted = parameters_of(method.function).get("key")
     key = as_key(key) if key is not None or (wanted and wanted.default is wanted.empty) else None
@@ -154,15 +162,18 @@ def _run(
 
 @functools.cache
 def _on_points(method: Method) -> Method:
+    """The method, with its data projected to points. It is cached, so that its programs are too."""
     return replace(method, bind=bind_points)
 
 
 def _slots(call: Call, k: int, request: Request) -> int:
+    """How many picks the method is asked for: k, which an eager call on one device may round up."""
     rounds = call.method.slots if k and call.on_host else None
     return min(rounds(k), len(request.pool.valid)) if rounds else k
 
 
 def _picks(call: Call, slots: int, request: Request, key: jax.Array | None) -> Picks:
+    """Run the method: from Python if it is staged and the call allows, or else as one program."""
     method = call.method
     key = key if "key" in parameters_of(method.function) else None
     if method.staged and call.on_host and slots:
@@ -172,7 +183,11 @@ def _picks(call: Call, slots: int, request: Request, key: jax.Array | None) -> P
 
 
 def _can_pad(call: Call, k: int, key: jax.Array | None, request: Request) -> bool:
-    """The caller's own code may hold or return arrays of length n that are not marked so."""
+    """Whether the method can run on padded rows.
+
+    The caller's own code may hold or return arrays of length n that are not marked `per_row`. It is
+    traced once at the padded size to find out.
+    """
     if not call.method.runs_callers_code:
         return True
     try:
@@ -185,6 +200,10 @@ def _can_pad(call: Call, k: int, key: jax.Array | None, request: Request) -> boo
 def _solve(
     call: Call, plan: Plan, k: int, key: jax.Array | None, request: Request, checks: Diagnosis
 ) -> Selection[Any]:
+    """The `Selection` for checked input, by way of a working set if the plan has a smaller one.
+
+    The padding is cut off, and an `info` that has no gradient is made to refuse one.
+    """
     method, rows, slots = call.method, len(request.pool.valid), _slots(call, k, request)
     size = plan.working_set
     size = size if size is not None and size.rows < call.source.size else None

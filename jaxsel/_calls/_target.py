@@ -1,4 +1,7 @@
-"""A target's rows, which a method sees after the pool's own."""
+"""The `target` argument: rows that the picks should serve in place of the pool.
+
+They are appended to the data, so that a method sees one kernel on the pool's rows and then theirs.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -58,6 +61,7 @@ def with_target_rows(kernel: Any, target: Any) -> Any:
 
 
 def _below(upper: Any, lower: Any) -> jax.Array:
+    """The rows of `lower` stacked below those of `upper`, in the type and place of `upper`."""
     xp = jnp if is_traced(upper, lower) or is_sharded(upper, lower) else np
     both = on_device(xp.concatenate([upper, lower.astype(upper.dtype)]))
     return placed_like(both, upper) if xp is np else both
@@ -76,7 +80,10 @@ def _below_sparse(upper: Features, lower: Features) -> Features:
 
 
 def with_targets(pool: Pool, size: int, count: int, slots: int) -> Pool:
-    """A padded pool, in which `count` rows after the first `size` are the target's."""
+    """A padded pool, in which the `count` rows after the first `size` are the target's.
+
+    They become valid, and `pool.targets` lists them in an array of length `slots`.
+    """
     xp, rows = namespace(pool), len(pool.valid)
     numbers = size + xp.arange(slots, dtype=np.int32)
     is_target = (xp.arange(rows) >= size) & (xp.arange(rows) < size + count)
@@ -85,7 +92,7 @@ def with_targets(pool: Pool, size: int, count: int, slots: int) -> Pool:
 
 
 def check_target(kernel: Any, size: int) -> Diagnosis:
-    """Names a faulty row by its number in the target."""
+    """Check that the target's rows, after the pool's `size`, are finite. It numbers them from 0."""
     kernel, size = (kernel.target, 0) if isinstance(kernel, Table) else (kernel, size)
     features = kernel.features
     parts = (features.data, features.indices) if is_bcoo(features) else (features,)

@@ -19,7 +19,7 @@ from .._neighbors import Table
 from ._request import is_on_host
 
 _FEWEST_ROWS, _MOST_ROWS = 8, 128  # of the sample
-_DROWNS = 10
+_DROWNS = 10  # the factor by which the large columns must exceed the rest
 _MOST_FETCHED = 2**26  # entries of a JAX array. A larger one is worth compiling a gather for.
 
 
@@ -73,7 +73,10 @@ def _sample(features: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _large_column(sizes: np.ndarray) -> int | None:
-    """The largest of the columns that drown the rest, if any do and they are at most half."""
+    """The largest of the columns that drown the rest, if any do and they are at most half of all.
+
+    `sizes` has shape (pairs, columns): absolute differences, or for a cosine, absolute values.
+    """
     low, squares = np.sort(sizes, axis=0)[len(sizes) // 4], np.mean(sizes**2, axis=0)
     order = np.argsort(-low)
     rest = np.sqrt(np.cumsum(squares[order][::-1])[::-1])  # entry m leaves out the m largest

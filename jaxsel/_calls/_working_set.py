@@ -1,4 +1,9 @@
-"""Running a selector on a working set of the rows."""
+"""Running a selector on a *working set*: a sample of the rows that stands for a large pool.
+
+`shrink` draws the sample, with a weight for each row, and cuts the input down to it. With a target,
+it is the target's rows and those nearest to them instead. `expand` turns the picks made there back
+into picks from the whole pool.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -24,7 +29,10 @@ from ._route import grows_with_k
 
 @contextlib.contextmanager
 def explaining_refusals(sample: WorkingSet | None, k: int) -> Iterator[None]:
-    """A working set grows with k. If k has made it too large, no `exact` or `rank` can help."""
+    """A context that rewords a refusal for want of memory, if the call is on a working set.
+
+    A working set grows with k. If k has made it too large, no `exact` or `rank` can help.
+    """
     try:
         yield
     except OverLimit as refusal:
@@ -42,7 +50,7 @@ def explaining_refusals(sample: WorkingSet | None, k: int) -> Iterator[None]:
 def shrink(
     method: Method, request: Request, sample: WorkingSet, slots: int, key: jax.Array
 ) -> tuple[Request, jax.Array]:
-    """The request on a working set, and that set's rows."""
+    """The request cut down to a working set of the size `sample`, and that set's row numbers."""
     if not method.staged:
         shape, way_out = (sample.rows, sample.rows), "Pass a lower rank=."
         reserve(2, shape, request.operator.dtype, "The working set", way_out)
@@ -63,6 +71,7 @@ def shrink(
 def _draw(
     request: Request, importance: jax.Array | None, sample: WorkingSet, slots: int, key: jax.Array
 ) -> tuple[Request, jax.Array]:
+    """Draw the working set. `slots` is 0, or with constraints, the room for rows that meet them."""
     operator, _, empty, _ = request
     whole = request.selectable()
     if whole.targets is None:
@@ -78,7 +87,11 @@ def _draw(
 def _around_target(
     kernel: Operator, pool: Pool, importance: jax.Array | None, count: int, key: jax.Array
 ) -> tuple[jax.Array, Pool]:
-    """The target's rows, sampled down to half of the places, and the rows nearest to them."""
+    """A working set of `count` rows for a target: their numbers, and their pool.
+
+    Up to half are the target's own rows, sampled if need be. Up to a quarter are the labelled rows
+    nearest to those, and the rest are the nearest candidates.
+    """
     size, weights = kernel.size, target_weights(pool, importance, kernel.dtype)
     draws = jnp.where(weights > 0, uniforms_at(key, jnp.arange(len(weights))), -1)
     kept = largest(draws, min(len(weights), count // 2))
@@ -138,7 +151,10 @@ def _take(value: Any, axis: int | None, rows: jax.Array, valid: jax.Array) -> An
 
 @compiled("size", quick=True)
 def expand(picks: Picks, rows: Any, size: int, k: int) -> Picks:
-    """Picks from some of the rows, as picks from all `size`."""
+    """Picks made among the `rows` of a sample, renumbered as picks from all `size` rows.
+
+    Outside the sample, a per-row field of `info` gets 0, or k if it holds positions of picks.
+    """
 
     def scatter(leaf: Any, mark: Mark) -> Any:
         if not mark.row_axes or mark.is_rank:
