@@ -36,9 +36,10 @@ def choose(condition: jax.Array, if_true: T, if_false: T) -> T:
 
 
 def draw_index(weights: jax.Array, quantile: jax.Array) -> jax.Array:
-    """An index with probability ∝ weights, given a uniform number. Weight zero never wins.
+    """An index drawn with probability ∝ `weights`, given a uniform number, `quantile`.
 
-    Rows of zero weight, such as padding, thus do not even change which of the others is drawn.
+    A weight of zero never wins, and rows of zero weight, such as padding, do not even change which
+    of the others is drawn.
     """
     totals = jnp.where(weights > 0, running_totals(weights), -1)
     return jnp.argmax(totals >= quantile * totals.max())
@@ -55,7 +56,7 @@ def bits_at(key: jax.Array, positions: jax.Array) -> tuple[jax.Array, jax.Array]
 
 
 def uniforms_at(key: jax.Array, positions: jax.Array, dtype: Any = jnp.float32) -> jax.Array:
-    """`bits_at`, as numbers in [0, 1)."""
+    """A uniform number in [0, 1) for each position, which does not depend on how many are drawn."""
     (first, second), digits = bits_at(key, positions), jnp.finfo(dtype).nmant
     if digits <= 32:
         return (first >> (32 - digits)).astype(dtype) * 2.0**-digits
@@ -63,13 +64,20 @@ def uniforms_at(key: jax.Array, positions: jax.Array, dtype: Any = jnp.float32) 
 
 
 def with_fixed_signs(vectors: jax.Array) -> jax.Array:
-    """Eigenvectors whose signs do not depend on how LAPACK met the padding."""
+    """Eigenvectors, as columns, each signed so that it points the way of one fixed vector.
+
+    LAPACK's signs are arbitrary, and could change with the padding.
+    """
     probe = jnp.cos(jnp.arange(len(vectors), dtype=vectors.dtype))
     return jnp.where(probe @ vectors < 0, -vectors, vectors)
 
 
 def in_blocks(function: Callable[[jax.Array], T], count: int, cost: int) -> T:
-    """Stack `function(indices)` over blocks of `range(count)`; each index needs `cost` entries."""
+    """`function(arange(count))`, computed a block of indices at a time to bound the memory.
+
+    `function` must return arrays with an entry for each index along their first axis. `cost` is how
+    many array entries it needs for one index.
+    """
     blocks = -(-count // max(_BLOCK_ENTRIES // max(cost, 1), 1))
     if blocks <= 1:
         return function(jnp.arange(count))

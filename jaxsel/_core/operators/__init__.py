@@ -1,4 +1,9 @@
-"""Kernels as the caller states them, and the operators that methods compute with."""
+"""Kernels as the caller states them, and the operators that methods compute with.
+
+A `Kernel` holds the caller's data as it came, NaN and all. To *bind* it is to check its valid rows
+and settle its defaults from them. That gives an `Operator`: a symmetric n × n matrix L, zero in the
+padding, which is read by columns or products and need never be formed.
+"""
 
 from ._algebra import Product, Scaled, Sum, by_mass
 from ._arguments import Companion, as_kernel, bind_compiled, with_frame

@@ -12,7 +12,7 @@ from ._operator import Operator
 
 @record
 class Scaled(Operator):
-    """diag(scales) L diag(scales)."""
+    """diag(scales) L diag(scales), for the operator L = `base`, and `scales` of shape (n,)."""
 
     base: Operator
     scales: jax.Array
@@ -57,7 +57,10 @@ class Scaled(Operator):
 
 
 def by_mass(kernel: Operator, pool: Pool) -> Operator:
-    """√m L √m for the pool's mass m: on a working set, it has about the whole kernel's spectrum."""
+    """diag(√m) L diag(√m), where row i of a sample stands for m_i = `pool.counts[i]` rows.
+
+    That has about the spectrum of the whole pool's kernel. With no sample, it is L itself.
+    """
     return kernel if pool.counts is None else Scaled(kernel, jnp.sqrt(pool.counts))
 
 

@@ -34,14 +34,16 @@ def as_kernel(data: Any, default: Callable[[Any], Kernel]) -> Kernel:
 
 
 def with_frame(kernel: Kernel, data: Any) -> Kernel:
-    """The kernel, with any frame that it is made of, by which a gap's column can be named.
+    """The kernel, with the data frame that it was made from attached as `_frame`, if it was.
 
-    That is no field, so it stays behind at any `jit`. Only once `valid` is known is a gap a fault.
+    That lets a message name the column of a missing value, which is a fault only once `valid` is
+    known. `_frame` is not a field of the pytree, so it stays behind at any `jit`.
     """
     return with_fields(kernel, _frame=data) if is_frame_or_column(data) else kernel
 
 
 def _looks_like_gram(data: Any) -> bool:
+    """Whether bare data is a square, symmetric matrix, and so probably not features."""
     shape: tuple[int, ...] = getattr(data, "shape", ())
     if isinstance(data, list | tuple) and data and not is_traced(data[0]):
         shape = (len(data), *as_array(data[0]).shape)
@@ -76,7 +78,10 @@ class Companion(Keyword):
 
 @compiled("keep", quick=True)
 def bind_compiled(kernel: Kernel, valid: jax.Array, keep: bool) -> Bound:
-    """`bind`, as a program that all methods share. Without `keep` it only checks the rows."""
+    """`bind`, as a program that all methods share.
+
+    Without `keep` it only checks the rows, and the operator is a stand-in of zeros.
+    """
     # XLA would fold constants of the caller's `jit` into n × n arrays, for minutes.
     operator, empty, diagnosis = bind(*opaque((kernel, valid)))
     return Bound(

@@ -16,13 +16,13 @@ FEW_FEATURES = 16
 _FEW_POINTS = 2
 # A distance is kept if it is at least this share of ‖x‖² + ‖y‖², and so has lost at most 8 bits.
 _TRUSTED_SHARE = 2.0**-8
-_PENDING = -1.0
+_PENDING = -1.0  # marks a distance that has cancelled, and must be computed again
 # Moving the origin copies the points, so beyond this many entries it is done a block at a time.
 _MOST_COPIED = 2**24
 
 
 def squared_distances(squares: jax.Array, crossed: jax.Array) -> jax.Array:
-    """‖x − y‖² from ‖x‖² + ‖y‖² and x·y, where the points themselves are not at hand.
+    """‖x − y‖² = `squares` − 2 `crossed`, given ‖x‖² + ‖y‖² and x·y but not the points.
 
     What is only rounding becomes 0, so copies coincide.
     """
@@ -31,7 +31,7 @@ def squared_distances(squares: jax.Array, crossed: jax.Array) -> jax.Array:
 
 
 def pairwise_distances(points: jax.Array, others: jax.Array) -> jax.Array:
-    """The squared distance from each point to each of the others. Copies are at exactly 0."""
+    """Squared distances, shape (len(points), len(others)). Equal rows are at exactly 0."""
     if points.shape[1] <= FEW_FEATURES:
         return _by_differences(points, others)
     if len(others) <= _FEW_POINTS:
@@ -51,6 +51,8 @@ def distance_matrix(points: jax.Array) -> jax.Array:
 
 
 def _by_differences(points: jax.Array, others: jax.Array) -> jax.Array:
+    """Squared distances as Σ (x_j − y_j)², a column at a time."""
+
     @jax.checkpoint
     def add(total: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         return total + (pair[0][:, None] - pair[1]) ** 2, None
@@ -60,14 +62,18 @@ def _by_differences(points: jax.Array, others: jax.Array) -> jax.Array:
 
 
 def _expanded(points: jax.Array, others: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The squared distances by products, and ‖x‖² + ‖y‖²."""
+    """The squared distances ‖x‖² + ‖y‖² − 2 x·y; and ‖x‖² + ‖y‖², which their rounding follows."""
     squares = jnp.sum(points**2, axis=1)[:, None] + jnp.sum(others**2, axis=1)
     return squares - points @ (2 * others).T, squares
 
 
 @jax.custom_jvp
 def _by_products(points: jax.Array, others: jax.Array, rows: jax.Array | None = None) -> jax.Array:
-    """`rows` says which of the points the others are, which spares a round for their zeros."""
+    """Squared distances by products, with each that cancels computed again from a nearer origin.
+
+    If the others are `points[rows]`, passing `rows` sets their own distances to 0, which spares a
+    round.
+    """
 
     def from_origins(row_origins: jax.Array, column_origins: jax.Array) -> jax.Array:
         distances, squares = _expanded(points - row_origins, others - column_origins)
@@ -106,7 +112,11 @@ def _by_products_jvp(
 def scaled_distances(
     distances: jax.Array, squares: jax.Array, scales: jax.Array, indices: jax.Array
 ) -> jax.Array:
-    """‖a x − b y‖² from ‖x − y‖² and each ‖x‖². Where the scales are equal, nothing cancels."""
+    """‖a x − b y‖² for each row x and each row y of `indices`, whose `scales` are a and b.
+
+    It is a b ‖x − y‖² + (a − b) (a ‖x‖² − b ‖y‖²), from the unscaled `distances` and each row's
+    ‖x‖² in `squares`. Where the scales are equal, nothing cancels.
+    """
     a, b = scales[:, None], scales[indices]
     uneven = (a - b) * (a * squares[:, None] - b * squares[indices])
     return jnp.maximum(a * distances * b + uneven, 0)

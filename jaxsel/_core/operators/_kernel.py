@@ -1,4 +1,4 @@
-"""What a kernel is to its user."""
+"""`Kernel`, the public base class of similarities, and its binding to the valid rows."""
 
 import abc
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _Method = Callable[..., tuple[jax.Array, Diagnosis]]
 
 
 class Bound(NamedTuple):
-    """A kernel, bound to the valid rows."""
+    """A kernel bound to its valid rows: the operator that methods use, and the data's checks."""
 
     operator: Operator
     empty: (
@@ -75,7 +75,7 @@ class Kernel(abc.ABC):
 
     @abc.abstractmethod
     def _bind(self, valid: jax.Array) -> Bound:
-        """Check the valid rows, and settle defaults from them alone."""
+        """Check the `valid` rows, and make the operator, with defaults from those rows alone."""
 
     @property
     @abc.abstractmethod
@@ -122,6 +122,8 @@ class Kernel(abc.ABC):
 
 
 class _Combined(Kernel):
+    """The entrywise sum or product of two kernels."""
+
     left: Kernel
     right: Kernel
     operation: type[Sum] | type[Product] = static()
@@ -150,6 +152,8 @@ class _Combined(Kernel):
 
 
 class _Multiple(Kernel):
+    """A kernel times a number that is not negative."""
+
     base: Kernel
     factor: jax.Array
 
@@ -173,7 +177,7 @@ def bind(kernel: Kernel, valid: jax.Array) -> Bound:
 
 
 def fingerprints(kernel: Kernel, xp: ModuleType) -> Any:
-    """A number for each item that only copies share, even if the kernel cannot tell items apart."""
+    """A 32-bit hash of each item's features, by which copies are known whatever the kernel says."""
     return kernel._fingerprints(xp)
 
 

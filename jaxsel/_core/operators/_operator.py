@@ -1,4 +1,4 @@
-"""What a kernel becomes for a selector."""
+"""`Operator`: the symmetric matrix L that a kernel becomes once its valid rows are known."""
 
 import abc
 
@@ -48,16 +48,22 @@ class Operator(abc.ABC):
         return self.columns(jnp.arange(self.size))
 
     def shifted_matrix(self) -> tuple[jax.Array, float]:
-        """The matrix less a constant, and that constant. Entries close to it keep their digits."""
+        """L − c and a constant c, computed so that entries near c do not cancel.
+
+        A Gaussian has c = 1, and so keeps the small differences between near rows.
+        """
         return self.matrix(), 0.0
 
     def distances(self, indices: jax.Array) -> jax.Array:
-        """Squared distances in feature space from every item to the given ones."""
+        """L_ii + L_jj − 2 L_ij, the squared distances in feature space, shape (n, len(indices))."""
         squares = self.diagonal()
         return squared_distances(squares[:, None] + squares[indices], self.columns(indices))
 
     def distances_to_means(self, shares: jax.Array) -> jax.Array:
-        """Squared distances to averages of items, with a column of `shares` for each."""
+        """Squared distances in feature space to m weighted means of the items, shape (n, m).
+
+        `shares` has shape (n, m), and each of its columns holds the weights of one mean.
+        """
         crossed = self.matmul(shares)
         squares = self.diagonal()[:, None] + jnp.sum(shares * crossed, axis=0)
         return squared_distances(squares, crossed)
@@ -70,6 +76,7 @@ class Operator(abc.ABC):
 
     @property
     def rank_bound(self) -> int:
+        """A static upper bound on the rank."""
         return self.size
 
     def factor(self) -> jax.Array | None:
@@ -85,7 +92,10 @@ class Operator(abc.ABC):
         return None
 
     def check_definite(self) -> Diagnosis:
-        """Costly, so only for methods that decompose the kernel anyway."""
+        """Check that L is positive semi-definite, where that is in doubt.
+
+        It is costly, so only methods that decompose the kernel anyway call it.
+        """
         return healthy()
 
 
@@ -97,7 +107,11 @@ def distances_to_means_in_blocks(kernel: Operator, shares: jax.Array) -> jax.Arr
 
 
 def standardized(kernel: Operator, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The matrix centred on the rows with mass and divided by their variance; and that variance."""
+    """The kernel's matrix for features that are centred and scaled to a total variance of 1.
+
+    The mean and the variance are weighted by `mass`, shape (n,), and rows with none become zero.
+    Also returns that variance, or 1 if it is only rounding, in which case the matrix is zero.
+    """
     matrix, shares, valid = kernel.matrix(), mass / safe_divisor(mass.sum()), mass > 0
     means = matrix @ shares
     variance = shares @ (matrix.diagonal() - means)
@@ -108,7 +122,7 @@ def standardized(kernel: Operator, mass: jax.Array) -> tuple[jax.Array, jax.Arra
 
 
 def reserve_square(copies: int, kernel: Operator, purpose: str) -> None:
-    """`reserve`, for a method that holds n × n arrays."""
+    """Refuse a method, named `purpose`, whose `copies` n × n arrays exceed the memory limit."""
     way_out = (
         "Pass exact=False or a low rank= for the low-rank path of select, facility_location, ted, "
         "cted, dcted, rpe or mmd; or select from a subsample."
@@ -117,7 +131,7 @@ def reserve_square(copies: int, kernel: Operator, purpose: str) -> None:
 
 
 def densifies(kernel: Operator) -> bool:
-    """Whether its `factor` is far larger than what it holds, as that of sparse features is."""
+    """Whether the dense `factor` is over twice the size of what is stored, as for sparse data."""
     factor = jax.eval_shape(kernel.factor)
     return factor is not None and factor.size > 2 * sum(x.size for x in jax.tree.leaves(kernel))
 

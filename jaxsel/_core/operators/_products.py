@@ -19,7 +19,7 @@ _CHUNK_TERMS = 2**19  # products of sparse entries that are held at once
 
 @record
 class DenseProducts(Operator):
-    """F Fᵀ."""
+    """F Fᵀ, for dense `features` F of shape (n, d)."""
 
     features: jax.Array
     # The rows before centring, which rounds away small differences far from the mean.
@@ -70,7 +70,7 @@ class SparseProducts(Operator):
     features: Features
     center: jax.Array
     scales: jax.Array
-    masked: bool = static(default=True)  # whether the scales are 1 but for rows that do not count
+    masked: bool = static(default=True)  # whether each scale is 1, or 0 for a row left out
 
     @property
     def size(self) -> int:
@@ -144,14 +144,16 @@ class SparseProducts(Operator):
         return in_blocks(block, shares.shape[1], 2 * max(self.features.shape)).T
 
     def _unscaled_diagonal(self) -> jax.Array:
+        """‖x − center‖² for each row x of X."""
         crossed = _sparse_product(self.features, 0, self.center[:, None])[:, 0]
         squares = row_sums(jnp.square, self.features) + self.center @ self.center
         return squared_distances(squares, crossed)
 
     def _unscaled_distances(self, others: jax.Array) -> jax.Array:
-        """From the rows of X to dense columns: differences where X has entries, and the rest.
+        """Squared distances from the rows of X to the columns of `others`, of shape (d, m).
 
-        Only that rest can cancel, so rows that have the same columns lose no digits.
+        They are Σ (x_j − y_j)² over the entries stored in x, plus what is left of ‖y‖². Only that
+        rest can cancel, so rows that have the same columns lose no digits.
         """
 
         def terms(values: jax.Array, entries: jax.Array) -> jax.Array:
@@ -174,12 +176,12 @@ class SparseProducts(Operator):
         return (self._stored_rows(indices) - self.center[:, None]) * self.scales[indices]
 
     def _project(self, directions: jax.Array) -> jax.Array:
-        """F directions."""
+        """F @ directions, for directions of shape (d, m)."""
         products = _sparse_product(self.features, 0, directions)
         return self.scales[:, None] * (products - self.center @ directions)
 
     def _combine(self, weights: jax.Array) -> jax.Array:
-        """Fᵀ weights."""
+        """Fᵀ @ weights, for weights of shape (n, m)."""
         weights = self.scales[:, None] * weights
         return _sparse_product(self.features, 1, weights) - jnp.outer(self.center, weights.sum(0))
 
@@ -187,7 +189,10 @@ class SparseProducts(Operator):
 def _sparse_product(
     matrix: Features, axis: int, dense: jax.Array, times: Callable[..., jax.Array] = jnp.multiply
 ) -> jax.Array:
-    """matrix @ dense if `axis` is 0, else matrixᵀ @ dense. BCOO's own product drops precision."""
+    """matrix @ dense if `axis` is 0, else matrixᵀ @ dense. BCOO's own product drops precision.
+
+    `times(entries, rows of dense)` can take the place of the multiplication within the sums.
+    """
 
     def add(total: jax.Array, entries: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         values, positions = entries
@@ -206,7 +211,10 @@ def _sparse_product(
 
 
 def _narrowed(features: Features) -> Features:
-    """At most a column for each entry. Hashed features have millions of empty ones."""
+    """Sparse features with the columns renumbered, so that there are no more than entries.
+
+    Hashed features have millions of empty columns. No product of rows changes.
+    """
     (size, width), (rows, columns), most = features.shape, features.indices.T, features.nse
     if not 0 < most < width:
         return features
@@ -216,6 +224,7 @@ def _narrowed(features: Features) -> Features:
 
 
 def products(features: Features) -> DenseProducts | SparseProducts:
+    """The operator X Xᵀ, for dense or sparse features X."""
     if is_bcoo(features):
         features = _narrowed(features)
         size, width = features.shape
@@ -227,7 +236,11 @@ def products(features: Features) -> DenseProducts | SparseProducts:
 def centered_products(
     features: Features, remainder: jax.Array | None, rows: jax.Array
 ) -> tuple[DenseProducts | SparseProducts, jax.Array]:
-    """Products of the given rows less their mean, in a unit safe to square; and that unit."""
+    """The operator F Fᵀ for F = (X − mean) / unit, which is zero outside the mask `rows`; and unit.
+
+    The mean is over those rows. The unit is a power of two near the largest entry, so that squares
+    stay in range. `remainder` is what the cut from float64 to float32 took from X, or None.
+    """
     if not is_bcoo(features):
         features = near_origin(features, remainder, rows)
     unit = power_of_two(safe_divisor(row_peaks(features).max()))
@@ -242,7 +255,10 @@ def centered_products(
 
 
 def power_of_two(value: jax.Array) -> jax.Array:
-    """The next one below. Dividing by it rounds nothing, and its inverse is no denormal."""
+    """The largest power of two up to `value`, capped so that its inverse is a normal float.
+
+    Dividing by it rounds nothing.
+    """
     limits = jnp.finfo(value.dtype)
     bits = jnp.minimum(value, limits.max / 4).view(f"int{limits.bits}")
     return (bits >> limits.nmant << limits.nmant).view(value.dtype)

@@ -13,12 +13,20 @@ from ._products import DenseProducts
 
 @record
 class Radial(Operator):
-    """exp(−rate ‖x − y‖²) between valid points."""
+    """exp(−rate ‖x − y‖²) between valid rows, and 0 elsewhere.
+
+    Attributes:
+        points: The inner products of the points x, from which their distances come.
+        rate: 1 / (2σ²), for the bandwidth σ.
+        valid: The mask of the valid rows.
+        may_be_narrow: False at the default bandwidth. A narrower one needs accurate distances
+            between near rows, which cost more.
+    """
 
     points: Operator
     rate: jax.Array
     valid: jax.Array
-    may_be_narrow: bool = static(default=False)  # False at the default bandwidth
+    may_be_narrow: bool = static(default=False)
 
     @property
     def size(self) -> int:
@@ -55,6 +63,7 @@ class Radial(Operator):
     def _of_distances(
         self, function: Callable[[jax.Array], jax.Array], indices: jax.Array, distances: jax.Array
     ) -> jax.Array:
+        """`function`, exp or expm1, of −rate · distances; and of −inf where a row is not valid."""
         both_valid = self.valid[:, None] & self.valid[indices]
         return function(jnp.where(both_valid, -self.rate * distances, -jnp.inf))
 
@@ -67,7 +76,10 @@ class Radial(Operator):
         return self.points.distances(jnp.arange(self.size))
 
     def _rough_distances(self, indices: jax.Array | None) -> jax.Array:
-        """At the default bandwidth, plain products lose no more than the entries can hold."""
+        """`_point_distances`, but by plain products if the bandwidth is the default.
+
+        Their rounding is then no more than that of the kernel's entries.
+        """
         dense = isinstance(self.points, DenseProducts)
         if self.may_be_narrow or (dense and self.points.rank_bound <= FEW_FEATURES):
             return self._point_distances(indices)

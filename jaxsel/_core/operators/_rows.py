@@ -40,7 +40,10 @@ def with_remainder(value: Any) -> tuple[Features, jax.Array | None]:
 
 
 def map_entries(function: Callable[[jax.Array, Any], jax.Array], features: Features) -> Features:
-    """Map the stored entries by `function(entries, rows)`; `vector[rows]` lines up with them."""
+    """Features with their stored entries replaced by `function(entries, rows)`.
+
+    For any per-row `vector`, `vector[rows]` broadcasts against the entries, dense or sparse.
+    """
     if is_bcoo(features):
         entries = function(features.data, features.indices[:, 0])
         return sparse_features(entries, features.indices, features.shape)
@@ -48,7 +51,7 @@ def map_entries(function: Callable[[jax.Array, Any], jax.Array], features: Featu
 
 
 def row_sums(function: Callable[[jax.Array], jax.Array], features: Features) -> jax.Array:
-    """Sum a function that maps 0 to 0 along each row."""
+    """Σ_j function(x_ij) for each row i. The function must map 0 to 0, for sparse rows' sake."""
     if is_bcoo(features):
         terms = function(features.data).astype(features.dtype)
         return jax.ops.segment_sum(terms, features.indices[:, 0], features.shape[0])
@@ -85,6 +88,7 @@ def hash_rows(features: Features, xp: ModuleType) -> Any:
 
 
 def check_finite(faulty: jax.Array, dtype: np.dtype) -> Diagnosis:
+    """The check that fails, naming the first row, if any of the mask `faulty` is set."""
     return require(
         ~faulty.any(),
         Status.NOT_FINITE,
@@ -95,7 +99,7 @@ def check_finite(faulty: jax.Array, dtype: np.dtype) -> Diagnosis:
 
 
 def check_scale(length: jax.Array) -> Diagnosis:
-    """Sums of squares of the largest `length` must neither overflow nor vanish."""
+    """Check that the largest feature `length` is one whose squares neither overflow nor vanish."""
     bound = float(jnp.finfo(length.dtype).max) ** 0.36
     return require(
         (length == 0) | ((length > 1 / bound) & (length < bound)),
@@ -106,21 +110,26 @@ def check_scale(length: jax.Array) -> Diagnosis:
 
 
 def clean(features: Features, valid: jax.Array) -> tuple[Features, Diagnosis]:
-    """Zero the padding, and any faulty row, so that no NaN reaches a solver."""
+    """The features with zeros in the padding and in rows that are not finite; and their check.
+
+    No NaN then reaches a solver. The check fails if a valid row is not finite.
+    """
     finite = row_sums(lambda x: ~jnp.isfinite(x), features) == 0
     kept = map_entries(lambda x, rows: jnp.where((valid & finite)[rows], x, 0), features)
     return kept, check_finite(valid & ~finite, features.dtype)
 
 
 def empty_rows(features: Features) -> jax.Array | None:
-    """Sparse rows with no entry. A dense row of zeros is a point like any other."""
+    """The mask of sparse rows that are all zero; or None for dense ones, where 0 is a point."""
     return row_peaks(features) == 0 if is_bcoo(features) else None
 
 
 def near_origin(features: jax.Array, remainder: jax.Array | None, rows: jax.Array) -> jax.Array:
-    """The given rows, with the others zero, and with no column far from 0 beside its spread.
+    """The features of the mask `rows`, shifted towards the origin, with zeros in the other rows.
 
-    Such a column loses the entry of one row. That is exact, where subtracting a mean would round.
+    A column that lies far from 0 beside its spread has the first row's entry subtracted. That is
+    exact, where subtracting a mean would round. In a very far column, the `remainder` that was lost
+    in the cut from float64 is then added back.
     """
     first = jnp.argmax(rows)
     origin = jax.lax.stop_gradient(entry(features, first))

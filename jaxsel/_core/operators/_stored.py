@@ -1,4 +1,4 @@
-"""An operator whose every entry is held."""
+"""Operators whose every entry is held: given similarities, and given distances."""
 
 from typing import Any
 
@@ -22,6 +22,7 @@ _INDEFINITE = (
 
 
 def check_symmetric(matrix: jax.Array, name: str, rounding: float = 0.0) -> Diagnosis:
+    """Check that a matrix is symmetric, to a thousandth of its largest entry or its `rounding`."""
     return require(
         jnp.abs(matrix - matrix.T).max() <= max(_ASYMMETRY, 2 * rounding) * jnp.abs(matrix).max(),
         Status.INVALID_KERNEL,
@@ -30,7 +31,7 @@ def check_symmetric(matrix: jax.Array, name: str, rounding: float = 0.0) -> Diag
 
 
 def check_similarities(matrix: jax.Array, rounding: float = 0.0) -> Diagnosis:
-    """The faults that show without a decomposition."""
+    """The cheap checks on a Gram matrix: it is symmetric, and its diagonal is not all near 0."""
     return check_symmetric(matrix, "Gram matrix", rounding) | require(
         matrix.diagonal().max() >= _ASYMMETRY * matrix.max(), Status.INVALID_KERNEL, _INDEFINITE
     )
@@ -38,8 +39,10 @@ def check_similarities(matrix: jax.Array, rounding: float = 0.0) -> Diagnosis:
 
 @record
 class Stored(Operator):
+    """A matrix of shape (n, n), held whole. `columns` reads the rows of `entries`."""
+
     entries: jax.Array
-    rounding: float = static(default=0.0)  # of the 16-bit type that the entries came in, if any
+    rounding: float = static(default=0.0)  # the precision of their type, if it had 16 bits
 
     @property
     def size(self) -> int:
@@ -69,7 +72,10 @@ class Stored(Operator):
 
 @record
 class StoredDistances(Operator):
-    """Given distances. Where similarities are wanted, they are those of the default Gaussian."""
+    """Given squared distances, `squares`, of shape (n, n).
+
+    Where similarities are wanted, they are those of the default Gaussian, exp(−rate · squares).
+    """
 
     squares: jax.Array
     rate: jax.Array
@@ -95,7 +101,11 @@ class StoredDistances(Operator):
         return self.squares[indices].T
 
     def distances_to_means(self, shares: jax.Array) -> jax.Array:
-        """There may be no such point. This keeps the order, and half the diameter is within it."""
+        """A stand-in for the squared distances to means, which bare distances do not define.
+
+        It is each row's weighted mean of `squares`, which keeps the order, raised by a constant
+        where need be so that the farthest row is at least half the diameter away.
+        """
         average = self.squares @ shares
         return average + jnp.maximum(self.squares.max() / 4 - average.max(axis=0), 0)
 
@@ -109,7 +119,7 @@ class StoredDistances(Operator):
 
 
 def refuse_distances(kernel: Operator) -> None:
-    """For a method that needs a definite kernel, which most distances do not give."""
+    """Raise if the kernel is made from given distances, which are seldom a definite kernel."""
     parts = jax.tree.leaves(kernel, is_leaf=lambda node: isinstance(node, StoredDistances))
     if any(isinstance(part, StoredDistances) for part in parts):
         raise SelectionError(
