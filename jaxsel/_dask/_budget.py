@@ -1,18 +1,22 @@
-"""Sharing the picks out among the parts."""
+"""Sharing the k picks out among the parts of a pool, each of which is one task's rows.
+
+A row's *mass* is its weight. Near-copies share a *box*, which is a hash of their position.
+"""
 
 import numpy as np
 
 _BISECTIONS = 100
-_CROWD = 30  # rows in a box
+_CROWD = 30  # a box with more rows than this is a crowd
 _SLIGHT = 1e-9  # a weight that counts only once all others have what they can take
 
 
 def share_out(
     k: int, parts: list[np.ndarray], mass: np.ndarray, labeled: np.ndarray, boxes: np.ndarray
 ) -> np.ndarray:
-    """Each part's picks, such that those and its labelled rows follow its mass.
+    """How many of the k picks each of the `parts` makes. A part is an array of row positions.
 
-    However heavy a row is, or a crowd of copies in one of the `boxes`, one pick serves it.
+    Its picks and its labelled rows together are in proportion to its mass. But however heavy a row
+    or a box of copies is, one pick serves it. Copies get picks only once every box has one.
     """
     _, first, crowds = np.unique(boxes, return_index=True, return_inverse=True)
     served = np.bincount(crowds, labeled) > 0
@@ -59,7 +63,10 @@ def _capped(mass: np.ndarray, total: int) -> np.ndarray:
 
 
 def _apportion(total: int, weights: np.ndarray, held: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """Whole numbers within `room` that add up to `total`, and with `held` go as `weights`."""
+    """Whole numbers from 0 to `room` that add up to `total`, with counts + `held` ∝ `weights`.
+
+    The factor of proportion is found by bisection, and the counts are rounded to the nearest.
+    """
 
     def counts(level: float) -> np.ndarray:
         return np.floor(level * weights - held + 0.5).clip(0, room).astype(np.int64)

@@ -1,7 +1,13 @@
 """Cutting a pool into parts of one size, in which near rows stay together.
 
-The cells of k-means on a sample are lined up as the leaves of their dendrogram, so that those of
-one cluster are side by side. The line of all rows is then cut evenly, through a cell if need be.
+1. Fit k-means to a sample. Line up its clusters, the *cells*, as the leaves of their dendrogram, so
+   that alike cells are side by side.
+2. Give each row a place on that line: its cell's number, plus up to a half either way by how far it
+   lies towards the next cell or the one before.
+3. Cut the line of all rows evenly, through a cell if need be.
+
+The same pass gives each row a *box*: a hash of where it falls in a fine random grid, which
+near-copies mostly share.
 """
 
 from typing import NamedTuple
@@ -23,6 +29,8 @@ _DIRECTIONS, _SIDE, _LEAST_SIDE = 12, 0.1, 1e-5
 
 
 class _Cells(NamedTuple):
+    """What places a row on the line and in a box. Rows are first taken as (x − mean) / spread."""
+
     mean: np.ndarray
     spread: float
     centers: np.ndarray  # in their order along the line
@@ -34,11 +42,11 @@ class _Cells(NamedTuple):
 def cut_into_parts(
     shards: Shards, rows: np.ndarray, rng: np.random.Generator
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """The parts, as ascending positions in `rows`; and a number for each row that copies share."""
+    """The parts, each as ascending positions in `rows`; and the box of each of those rows."""
     blocks = shards.blocks(rows)
     sample = np.sort(rng.choice(rows, min(_MOST_SAMPLED, shards.part_rows), replace=False))
     count = np.clip(_CELLS_PER_PART * len(blocks), _FEWEST_CELLS, _MOST_CELLS)
-    # Computed apart, or every partition would wait in memory for the cells.
+    # Computed first, on its own. In one graph, every partition would wait in memory for the cells.
     cells = task(_fit, shards.take(sample), count, rng.integers(2**63)).compute()
     cells = dask.delayed(cells, traverse=False)
     located = dask.compute(*(task(_locate, shards.take(block), cells) for block in blocks))
@@ -48,6 +56,7 @@ def cut_into_parts(
 
 
 def _fit(sample: np.ndarray, count: int, seed: int) -> _Cells:
+    """The task for step 1, with up to `count` cells. It also draws the grid."""
     rng, mean = np.random.default_rng(seed), sample.mean(axis=0, dtype=np.float64)
     spread = np.linalg.norm(sample - mean) / np.sqrt(len(sample)) or 1.0
     points = ((sample - mean) / spread).astype(np.float32)

@@ -1,4 +1,14 @@
-"""`select` in parts: rows are shuffled by cluster, and each part makes its share of the picks."""
+"""`select` on a Dask collection: near rows are brought together in parts, which share the picks.
+
+1. If the valid rows are more than one task holds, and over 256 for each pick, go on with a weighted
+   sample of them. If the rows then fit one task, it makes all the picks.
+2. Otherwise cut them into *parts* that each fit a task, with near rows together (`_cells.py`), and
+   share the picks out among the parts by their weight (`_budget.py`).
+3. Each part runs the in-memory `select` for its share, and the parts' picks are interleaved.
+
+A part with few picks would choose badly near its borders. In that case each part first picks a
+*summary*: many rows, each weighted by the rows nearest to it. One last task picks from those.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,7 +40,7 @@ from ._shards import read_shards
 from ._shuffle import gather_parts
 from ._tasks import computed, task
 
-_ROWS_PER_PICK = 256  # of a sample that serves as well as the pool, as in one process
+_ROWS_PER_PICK = 256  # a sample with so many serves as well as the pool, as it does in memory
 # With fewer picks in a part, its borders cost accuracy. The parts then send weighted summaries to
 # one last task, if that holds so many rows for each pick.
 _FEWEST_IN_A_PART, _SUMMARY_PER_PICK = 128, 6
@@ -49,6 +59,7 @@ def select(
     valid: Any = None,
     importance: Any = None,
 ) -> Selection[GreedyInfo]:
+    """`jaxsel.select`, for features that are a Dask collection."""
     k = as_count(k, "k")
     bits = None if key is None else np.asarray(jax.random.key_data(as_key(key)))
     labeled, valid, importance = computed(labeled, valid, importance)
@@ -69,7 +80,10 @@ def select(
     room, split = shards.part_rows, len(rows) > shards.part_rows
 
     def in_parts(function: Callable[..., Any], total: int, rows: np.ndarray, weights: Any) -> Any:
-        """The parts that get some of `total` picks, and what `function` makes of each."""
+        """Share `total` picks among parts of `rows`. Returns the parts with any, and their results.
+
+        `function` is the task, which gets a part's table and its number of picks.
+        """
         parts, counts = [rows], np.array([total])
         if len(rows) > room:
             places, boxes = cut_into_parts(shards, rows, rng)
@@ -109,6 +123,7 @@ def select(
 
 
 def _as_weights(importance: Any, valid: np.ndarray) -> np.ndarray | None:
+    """`importance`, checked, as a weight for each row; or None if there is none."""
     kind, size = Importance(), len(valid)
     if (weights := jax.device_get(kind.read(importance, "importance", size))) is not None:
         dtype = jax.dtypes.canonicalize_dtype(weights.dtype)
@@ -141,6 +156,7 @@ def _sample(
 def _select_in(
     table: np.ndarray, k: int, bits: Any, labeled: np.ndarray, weights: np.ndarray | None
 ) -> Selection[GreedyInfo]:
+    """The task that picks k rows of one part. `bits` is the key's data, or None."""
     key = None if bits is None else jax.random.wrap_key_data(bits, impl="threefry2x32")
     weights = weights if weights is not None and weights.any() else None
     return jax.device_get(
@@ -151,7 +167,10 @@ def _select_in(
 def _summarize(
     table: np.ndarray, k: int, bits: Any, labeled: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Some picks and the labelled rows, with the mass of the rows that are nearest each."""
+    """The task that summarises a part: k picks and its labelled rows, as positions in the table.
+
+    Also returns the total weight of the rows that are nearest to each of those.
+    """
     picks = _select_in(table, k, bits, labeled, weights).indices
     places = np.concatenate([picks, np.flatnonzero(labeled)])
     return places, np.bincount(explain(table, places).nearest, weights)[places]
