@@ -24,6 +24,7 @@ from .._core.tracing import is_traced, namespace
 _TRACED_CLASSES = 1024  # the room made for traced labels, if the caller does not count them
 _FEW_CLASSES = 32  # so few are accepted however small the pool is
 _PLACEHOLDERS = -1, -100  # what scikit-learn and PyTorch write for a row that has no label
+_NEGATIVE = -2  # the kind of any other negative label
 _INSTEAD = "For real-valued targets, pass regression=True."
 
 
@@ -34,15 +35,17 @@ class Labels:
     Attributes:
         codes: The label's position in `numpy.unique(labels)`, or −1 if the row has none.
         values: Real-valued labels less a common offset, or None for classes.
-        count: How many distinct labels there are.
-        placeholder: −1 or −100 if the first class looks like a mark for "no label", and else 0.
+        kinds: What tells a mark for "no label" from a class: the label itself if it is −100, −1 or
+            1; −2 for any other negative one; and otherwise 0.
+            It is None if the lowest label is no mark.
+        count: How many classes there are. Real-valued labels have one.
         classes: A static bound on `count`, which is the width of an array of class scores.
     """
 
     codes: jax.Array = per_row()
     values: jax.Array | None = per_row()
+    kinds: jax.Array | None = per_row()
     count: Any
-    placeholder: Any
     classes: int = static()
 
 
@@ -50,9 +53,9 @@ def as_class_labels(labels: Any, classes: int | None) -> Labels:
     """Read classes of any type. Their width is rounded up, so that similar calls share programs."""
     if classes is None and is_traced(labels):
         array = as_array(labels)
-        codes, count, placeholder = _traced_classes(array)
+        codes, kinds, count = _traced_classes(array)
         width = min(coarse_slots(array.size), _TRACED_CLASSES)
-        return Labels(codes, None, count, placeholder, width)
+        return Labels(codes, None, kinds, count, width)
     codes, names = as_classes(labels, classes)
     if fractions := [name for name in names if isinstance(name, float) and name % 1]:
         raise SelectionError(
@@ -64,29 +67,24 @@ def as_class_labels(labels: Any, classes: int | None) -> Labels:
             f"labels has {len(names)} classes in {len(codes)} rows, so few rows share one, as "
             f"with ids or targets. {_INSTEAD}"
         )
-    mark = _placeholder(np.array(names[:3])) if names[0] in _PLACEHOLDERS else 0
-    return Labels(codes, None, np.int32(len(names)), np.int32(mark), coarse_slots(len(names)))
+    is_marked = names[0] in _PLACEHOLDERS
+    kinds = _kinds(np.array(names, float))[np.asarray(codes)] if is_marked else None
+    return Labels(codes, None, kinds, np.int32(len(names)), coarse_slots(len(names)))
 
 
-def _placeholder(first: Any) -> Any:
-    """From the first three classes: the lowest, if it stands for "no label", and otherwise 0.
-
-    It does if it is a usual mark and the only negative class, unless the classes are just ±1.
-    """
-    if len(first) < 2:
-        return 0
-    is_mark = sum(first[0] == mark for mark in _PLACEHOLDERS) > 0
-    is_sign = (first[0] == -1) & (first[-1] == 1) & (first[1] == 1)
-    return namespace(first).where(is_mark & (first[1] >= 0) & ~is_sign, first[0], 0)
+def _kinds(labels: Any) -> Any:
+    """`Labels.kinds`, for numeric labels."""
+    xp = namespace(labels)
+    telling = xp.isin(labels, xp.array([*_PLACEHOLDERS, 1]))
+    return xp.where(telling, labels, xp.where(labels < 0, _NEGATIVE, 0)).astype(np.int32)
 
 
 @stage()
 def _traced_classes(labels: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    names, codes = jnp.unique(labels, return_inverse=True, size=labels.size)
-    count = codes.max() + 1
-    first = names[jnp.minimum(jnp.arange(3), count - 1)].astype(jnp.float32)
+    """The codes, kinds and count of traced labels. A fraction counts as missing."""
+    codes = jnp.unique(labels, return_inverse=True, size=labels.size)[1]
     codes = jnp.where(labels % 1 == 0, codes, -1).astype(jnp.int32)
-    return codes, (codes.max() + 1).astype(jnp.int32), _placeholder(first).astype(jnp.int32)
+    return codes, _kinds(labels.astype(jnp.float32)), codes.max() + 1
 
 
 def as_real_labels(labels: Any) -> Labels:
@@ -103,7 +101,7 @@ def as_real_labels(labels: Any) -> Labels:
         finite = names[np.isfinite(names)]
         # Large values such as timestamps would lose their differences in float32.
         values = values - (finite[len(finite) // 2] if len(finite) else 0)
-    return Labels(codes.astype(np.int32), values, np.int32(1), np.int32(0), 1)
+    return Labels(codes.astype(np.int32), values, None, np.int32(1), 1)
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ class Labelled(Keyword):
 
     def admit(self, value: Labels, name: str, rows: Rows) -> tuple[Labels, Diagnosis]:
         if value.values is None:
-            return value, _check_classes(value, rows.valid)
+            return replace(value, kinds=None), _check_classes(value, rows.valid)
         xp = namespace(value.values, rows.valid)
         with np.errstate(over="ignore"):
             values = xp.where(rows.valid, value.values, 0).astype(rows.dtype)
@@ -131,22 +129,28 @@ class Labelled(Keyword):
 
 
 def _check_classes(labels: Labels, valid: Any) -> Diagnosis:
-    in_first_class = valid & (labels.codes == 0)
-    return (
-        check_classes(labels.codes >= 0, valid)
-        | require(
-            ~in_first_class.any() | (labels.placeholder == 0),
-            Status.INVALID_ARGUMENT,
-            "Row {1} has the label {0}, which usually marks a row that has none. Leave such rows "
-            "out with valid=labels != {0}. If {0} is a class, add a constant to all the labels.",
-            labels.placeholder,
-            in_first_class.argmax(),
-        )
-        | require(
-            (~valid | (labels.codes < labels.classes)).all(),
-            Status.INVALID_ARGUMENT,
-            f"Traced labels of over {_TRACED_CLASSES} classes need their number, as classes=.",
-        )
+    """The first fault among the classes of the valid rows."""
+    present = check_classes(labels.codes >= 0, valid)
+    fitting = require(
+        (~valid | (labels.codes < labels.classes)).all(),
+        Status.INVALID_ARGUMENT,
+        f"Traced labels of over {_TRACED_CLASSES} classes need their number, as classes=.",
+    )
+    checks = present | fitting
+    return checks if labels.kinds is None else checks | _check_marks(labels.kinds, valid)
+
+
+def _check_marks(kinds: Any, valid: Any) -> Diagnosis:
+    """Refuse −1 and −100, unless all the labels are ±1, or some other label is negative too."""
+    marked = valid & (kinds < 0)
+    are_classes = (~valid | (abs(kinds) == 1)).all() | (valid & (kinds == _NEGATIVE)).any()
+    return require(
+        are_classes | ~marked.any(),
+        Status.INVALID_ARGUMENT,
+        "Row {1} has the label {0}, which usually marks a row that has none. Leave such rows "
+        "out with valid=labels != {0}. If {0} is a class, add a constant to all the labels.",
+        kinds[marked.argmax()],
+        marked.argmax(),
     )
 
 

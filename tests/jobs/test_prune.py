@@ -207,7 +207,11 @@ def test_a_mark_for_no_label_is_refused_but_signs_are_classes():
     for mark in (-1, -100):
         with pytest.raises(SelectionError, match=f"Row 0 has the label {mark}.*valid=labels != "):
             picks(labels=np.where(CHANGED, mark, Y))
+    signs, valid = np.where(CHANGED, 0, 2 * (Y % 2) - 1), ~CHANGED
     assert picks(labels=2 * (Y % 2) - 1).tolist() == picks(labels=Y % 2).tolist()
+    assert len(picks(labels=signs, valid=valid)) == K
+    with pytest.raises(SelectionError, match="has the label -1"):
+        picks(labels=signs)
 
 
 def test_labels_of_any_type_give_the_same_picks():
