@@ -3,13 +3,14 @@
 A row's chance depends on its features alone, so the sample keeps the law of the labels given the
 features, and needs no weights. The labels only serve to cancel the sample's noise.
 
-1. Scale the chances to add up to k. In each stratum, take away as much as the rows that are kept
-   already stand for.
-2. Sort the rows by stratum and by prediction, cut them into cells that each have a total chance of
+1. Scale the chances to add up to k. The caller divides the rows into strata, such as the likely
+   and the unlikely labels of a class. Lower each stratum's total by its rows that are kept already.
+2. Sort the rows by stratum and by prediction, cut them into cells whose chances add up to about
    1, and draw one row from each cell.
 3. A row with residuals r and features z pulls a model's weights along r ⊗ z. Let E be the sum of
    those pulls over the kept rows, less its expected value. In three sweeps over the cells, swap
-   each pick for the row of its cell that leaves ‖E‖² least.
+   each pick for the one of 15 other rows of its cell that leaves ‖E‖² least, if any does better.
+   In a large sample, 4,096 of the cells take part.
 
 The features z are the standardised row, a constant and the first Nyström features. They are
 whitened by the information that the sample holds, so ‖E‖² is about the loss that its noise would
@@ -45,15 +46,14 @@ class Design(NamedTuple):
     """What a sample is to be drawn by, and balanced on. The first five have shape (n,)."""
 
     appeals: jax.Array  # chances are in proportion to these, up to 1
-    strata: jax.Array  # below n, or below twice the number of classes
+    strata: jax.Array  # each row's stratum, numbered below max(n, 2 classes)
     predictions: jax.Array  # the order within a stratum
     variances: jax.Array  # of each row's label given its features, up to a factor
-    outputs: (
-        jax.Array
-    )  # shape (n, m): the outputs of a model in which a row has residuals, distinct
+    outputs: jax.Array  # shape (n, m): which m of a model's outputs the residuals belong to
     residuals: jax.Array  # shape (n, m)
-    # For each output, whether its residuals are from a linear fit to the whole pool. Their pulls on
-    # the linear features are then brought to 0, at which the sample has that same fit.
+    # For each output, whether its residuals are from a linear fit to the whole pool. If so, only
+    # the linear features count, and the goal for its part of the sum of pulls is 0 and not the
+    # expected value. At 0, a linear fit to the sample equals the fit to the pool.
     is_linear: jax.Array
 
 
@@ -114,6 +114,7 @@ def balanced_sample(
     picked = as_mask(grown, len(points))
     size, kept, count = len(points), picked | pool.labeled, pool.k - picked.sum(dtype=jnp.int32)
     appeals = jnp.where(pool.active, design.appeals / relative_costs(pool), 0).astype(points.dtype)
+    # `wanted` has the chances as if nothing were kept yet, and `chances` those of this draw.
     wanted = _scaled(appeals, count + kept.sum(dtype=jnp.int32))
     free, strata = jnp.where(kept, 0, wanted), max(size, 2 * examples.classes)
 

@@ -15,7 +15,7 @@ from ._labels import Labels
 
 SAMPLE = 2**15  # rows that stand for a larger pool, in fitting and in judging a model
 _MATES = 30  # the most rows of its own group that vote on a row's label
-# A cluster has 3 rows and a quarter of its class, or 30 rows and a hundredth of the pool.
+# A cluster has at least 3 rows and a quarter of its class, or 30 rows and a hundredth of the pool.
 _FEWEST, _CLASS_SHARE, _POOL_SHARE = 3, 0.25, 0.01
 
 
@@ -23,14 +23,14 @@ class Groups(NamedTuple):
     """Groups of equal or nearly equal rows, each of which has one leader. All have shape (n,).
 
     A group is taken for one record that was stored many times, whose rows may not vouch for each
-    other. There are two exceptions, in which they were evidently labelled one by one. A group's
-    labels may differ. Or it may be a cluster: a large part of its class or of the pool, such as one
-    face's photographs, or a common row of a table.
+    other. In two cases they were evidently labelled one by one, and so they may. One is a group
+    whose labels differ. The other is a cluster: a large part of its class or of the pool, such as
+    one face's photographs, or a common row of a table.
     """
 
-    leaders: jax.Array  # each row's
-    independent: jax.Array  # the rows of both exceptions
-    is_cluster: jax.Array  # those of the second
+    leaders: jax.Array  # the leader of each row's group
+    independent: jax.Array  # whether the row's group was labelled one by one
+    is_cluster: jax.Array  # whether it is a cluster
     order: jax.Array  # the rows by group, and at random within each
     places: jax.Array  # each row's position in `order`
     starts: jax.Array  # where each row's group starts in `order`
@@ -57,8 +57,8 @@ class Examples(NamedTuple):
     groups: Groups
     shuffled: RowList  # the active rows, in a random order
     distinct: RowList  # the leaders of the groups, in that order
-    frame: Frame
-    basis: Basis
+    frame: Frame  # standardises rows
+    basis: Basis  # gives their Nyström features
 
     @property
     def classes(self) -> int:

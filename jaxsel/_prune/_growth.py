@@ -1,11 +1,14 @@
 """Growing the first picks in rounds, by what three models fitted to them have yet to learn.
 
-Only one row of each group of copies takes part, and only one whose label is trusted can be picked.
+The three are a vote of the nearest picks, kernel ridge regression and logistic regression. They are
+to classify, or *serve*, one row of each group of copies, or a sample of those rows. Only a served
+row can be picked, and only if its label is at least 0.4 times as likely as any other class.
 Each round:
 
 1. Refit kernel ridge regression and logistic regression to the picks so far.
-2. Find each row's shortfall: how far the kernel model's lead for its class falls short of the lead
-   that the whole pool gives it, squared (after Mindermann et al. 2022).
+2. A row's gap is its class's score less the best other. Its shortfall is how far the kernel model's
+   gap falls short of its held-out gap, squared (after Mindermann et al. 2022). The held-out gap is
+   taken in absolute value, and kept between 0.1 and 0.6.
 3. Score each candidate by the rows that a vote of the nearest picks would newly classify rightly,
    weighted by their shortfalls; by its own shortfall; and by its influence on the logistic model.
 4. Take the best candidates, starting with the best of each class that has no pick.
@@ -44,7 +47,7 @@ _WANTED_GAPS = 0.1, 0.6  # the least and the most that the kernel model is asked
 _SHORTFALL_SHARE = 0.8  # of the weight of a row that is served
 _OWN_SHORTFALL = 0.05
 _INFLUENCE = 1.25  # times the root of the share picked, since early estimates overshoot
-_TIES = 1e-4  # the largest tie-break, which outweighs rounding
+_TIES = 1e-4  # the largest tie-break, which outweighs the rounding of a small gain
 _BARRED, _FIRST_OF_CLASS = -2, 2  # scores are mapped into (−1, 1); these lie below and lift above
 
 
@@ -113,9 +116,9 @@ def grow(
 def growth_count(examples: Examples, pool: Pool, verdicts: Verdicts) -> jax.Array:
     """How many of the k picks to grow: until a random sample would hold enough unlikely labels.
 
-    Under about 20 of them for each class but one, they are only noise to a model. If a share e of
+    Under about 20 of them for each class but one, they are only noise to a model. If a share s of
     the labels that are not suspect lose to another class, and the labels have the entropy H, the
-    effective number of classes is exp(H), and the count is 20 (exp(H) − 1) / e.
+    effective number of classes is exp(H), and the count is 20 (exp(H) − 1) / s.
     """
     believed, dtype = pool.active & (verdicts.margins >= SUSPECT), verdicts.margins.dtype
     counts = jnp.zeros(examples.classes, jnp.int32).at[examples.codes].add(believed)

@@ -15,7 +15,8 @@ and v is for pairs of classes that are confused. T_cc is what is left of 1.
 
 Overlap can look like a floor, and a right label costs more to lose than a wrong one to keep. So
 step 2 gives the benefit of the doubt to the labels of classes that overlap, to those of rare
-classes, and to all labels if the scores predict few of them.
+classes, and to all labels if the scores predict few of them. In the other direction, it assumes a
+few more mistakes than were found, so that a lone gross error in a clean set is caught.
 """
 
 from typing import NamedTuple
@@ -38,7 +39,7 @@ _CHANCE_ROWS = 2  # so many mistakes between two classes are put down to chance,
 _ASSUMED_MISTAKES = 0.06
 _OVERLAP_WEIGHT = 3  # times O_yc O_cy, it is added to the chance that y is right among rows of c
 _RARE = 0.2  # of the mean size of a class. Below that, the chance of a mistake falls with the size.
-_LEAST_SKILL = 0.4  # likewise, below which it falls with the skill
+_LEAST_SKILL = 0.4  # below this skill, the chance of a mistake falls with the skill
 
 
 class Mistakes(NamedTuple):
@@ -50,8 +51,8 @@ class Mistakes(NamedTuple):
     overlaps: (
         jax.Array
     )  # O_yc O_cy, where O_yc is the mean of q_c over the rows of the true class y
-    sizes: jax.Array  # of each class, over their mean; 0 for a spare class
-    skill: jax.Array  # the share of labels that the scores predict, from 0 at chance to 1
+    sizes: jax.Array  # of each class, over their mean; 0 for a column that no row has
+    skill: jax.Array  # the share of labels predicted rightly, rescaled so that 1 / classes is 0
 
     def chances(self, scores: jax.Array) -> jax.Array:
         """q, from scores of shape (rows, classes)."""
@@ -65,10 +66,10 @@ class Mistakes(NamedTuple):
         mistaken = jnp.sum(others * (self._floors(codes) + assumed), axis=1)
         overlapping = jnp.sum(others * _entries(self.overlaps, codes, len(self.sizes)), axis=1)
         right = own * self._kept()[codes] + _OVERLAP_WEIGHT * overlapping
-        trust = jnp.minimum(self.sizes[codes] / _RARE, 1) * jnp.clip(
+        discount = jnp.minimum(self.sizes[codes] / _RARE, 1) * jnp.clip(
             self.skill / _LEAST_SKILL, 0, 1
         )
-        return trust * mistaken / safe_divisor(mistaken + right)
+        return discount * mistaken / safe_divisor(mistaken + right)
 
     def _floors(self, codes: jax.Array) -> jax.Array:
         """u + v_yc for each row's label y and every class c, shape (rows, classes)."""
@@ -110,9 +111,9 @@ def fit_mistakes(
     pairs = floor * (known[:width] & known[:width, None] & ~jnp.eye(width, dtype=bool))
     sizes = counts.astype(dtype) * classes / safe_divisor(counts.sum(dtype=dtype))
     own, others = _split(scores, codes)
-    right = used[:, 0] @ (own > others.max(axis=1)) / safe_divisor(used.sum())
-    skill = (classes * right - 1) / jnp.maximum(classes - 1, 1)
-    start = Mistakes(jnp.array(_USUAL_EXPONENT, dtype), floor, pairs, pairs, sizes, skill)
+    accuracy = used[:, 0] @ (own > others.max(axis=1)) / safe_divisor(used.sum())
+    skill = (classes * accuracy - 1) / jnp.maximum(classes - 1, 1)
+    start = Mistakes(jnp.array(_USUAL_EXPONENT, dtype), floor, pairs, 0 * pairs, sizes, skill)
     model = jax.lax.fori_loop(0, _ROUNDS, improve, start)
     chances = used * model.chances(scores)[:, :width]
     shared = chances.T @ chances / safe_divisor(chances.sum(axis=0))

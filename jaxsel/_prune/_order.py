@@ -1,10 +1,13 @@
 """The final k picks: those grown and those sampled, with a fair share for each rare class.
 
-1. List the rows: the grown picks, the sample, the other rows at random, and last the suspects.
-2. Each class is owed its share of the picks, but no more than half an equal share, and at least
-   one. Mark its first rows in the list, as many as it is owed.
-3. Take the marked rows, and the first of the others. Under constraints, go down that same list, and
-   take each row that they allow.
+1. List the rows by tier: the grown picks, the sample, other rows at random, copies of other rows,
+   rows of no importance, and last the suspects.
+2. Each class is owed its share of the picks, by importance. For a class of over half the mean size,
+   that is scaled down to the share of a class of half the mean size. Mark its first rows in the
+   list, as many as it is owed, but no suspects.
+3. Put each class's first row at the front, even if the class has only suspects. Follow them with
+   the other marked rows and the first of the unmarked ones, up to k, and then with the rest.
+4. Take the first k. Under constraints, go down the list and take each row that they allow.
 """
 
 import jax
@@ -24,7 +27,7 @@ _GROWN, _SAMPLED, _SPARE, _COPY, _UNIMPORTANT, _SUSPECT, _BARRED = range(7)
 
 
 def relative_costs(pool: Pool) -> jax.Array | float:
-    """Each row's cost over one pick's share of the budgets, or 1 if that is more."""
+    """Each row's cost over one pick's share of the budgets, but at least 1."""
     if pool.limits is None or not pool.limits.budgets:
         return 1.0
     return jnp.maximum(pool.k * pool.limits.shares(), 1)
@@ -56,6 +59,7 @@ def final_picks(
     )
     order = jnp.lexsort((jnp.where(suspect, -margins, keys), turns, tiers)).astype(jnp.int32)
 
+    # From here on, arrays are in the order of the list.
     codes, tiers = jnp.where(pool.candidates, examples.codes, examples.classes)[order], tiers[order]
     ranks = _ranks_in_class(codes, examples.classes)
     ranks += _count(examples, pool.labeled)[codes]
@@ -63,8 +67,8 @@ def final_picks(
     first = (ranks == 0) & (tiers < _BARRED) & (importance[order] > 0)
     marked = first | ((ranks < owed) & (tiers < _UNIMPORTANT))
     taken = marked | (jnp.cumsum(~marked) <= pool.k - marked.sum())
-    # If more than k are marked, the marked rows that come latest in the list give way.
-    order = order[order_by(2 - first - (taken & (tiers < _BARRED)), 2)]
+    turn = jnp.select([first, taken & (tiers < _BARRED)], [0, 1], 2)
+    order = order[order_by(turn, 2)]
     return order[:slots] if pool.limits is None else first_allowed(order, pool, slots), suspect
 
 

@@ -8,8 +8,8 @@ The method is our own. Each step names the file that has its formulas and its so
    less likely than the overlap of the classes explains (`_audit.py`, `_mistakes.py`).
 3. Grow the first picks by what models fitted to them have yet to learn (`_growth.py`). That is all
    of them if the classes lie far apart, and a few hundred if they overlap.
-4. Draw the rest as a balanced sample, which keeps the law of the labels given the features, so that
-   a model's scores stay calibrated (`_classes.py`, `_balance.py`).
+4. Draw the rest as a balanced sample, in which each label is as frequent at any point as it is in
+   the pool, so that a model's scores stay calibrated (`_classes.py`, `_balance.py`).
 5. See that each rare class has its share, and apply the constraints (`_order.py`).
 
 Real-valued labels skip step 3, and `_values.py` has their part of steps 2 and 4.
@@ -48,14 +48,17 @@ _COPY = 1 / 3  # of the distance to the 30th neighbour, within which a row is an
 
 @record
 class PruneInfo:
-    """What the other rows say of each row's label. All is 0 for padding and for empty rows.
+    """What the other rows say of each row's label.
+
+    All is 0 for padding, and for rows with no content, such as a sparse matrix's empty documents.
 
     Attributes:
         suspect: bool, shape (n,). The labels that are likelier wrong than right, which are those
             with a margin below −0.7.
         margins: Shape (n,). Near 1 for a sure label, 0 for a tie with another class, down to −0.4
-            for a label that is unlikely but which overlap explains, and near −1 for a mistake.
-            `numpy.argsort` puts the worst first. For real values they fall as the error grows.
+            for a label that is unlikely but which overlap explains, and on to −1 as a mistake
+            grows likelier. `numpy.argsort` puts the worst first. For real values they fall as the
+            error grows.
         suggested: int32, shape (n,). Each row's likeliest class, as a position in
             `numpy.unique(labels)`. For real values, that of the value nearest to the prediction.
     """
@@ -95,13 +98,13 @@ def prune(
         valid: A mask whose False rows are padding. They need no label.
         labels: Each row's class, shape (n,): whole numbers or strings. Real numbers with
             `regression`.
-        classes: The number of classes, for labels from 0 to `classes` − 1. Without it, traced
-            labels take as long as 1,024 classes would, and may have no more.
+        classes: The number of classes, for labels from 0 to `classes` − 1. Without it, room is
+            made for 1,024 classes of traced labels, which is slower, and more are refused.
         probabilities: Held-out predictions of your own model, to judge the labels in place of ours.
             Shape (n, classes), with a column for each of `numpy.unique(labels)`.
-        importance: How much each row matters, shape (n,). It acts as class weights or sample
-        weights
-            would in training. Rows with 0 come after all others but the suspect ones.
+        importance: How much each row matters, shape (n,). It acts as class weights would in
+            training. Rows with 0 come after all others but the suspect ones, even if their class
+            then has no pick.
         regression: Whether `labels` are real-valued targets.
         constraints: A `constraints.Quota` or `Budget`, or a list of them.
 

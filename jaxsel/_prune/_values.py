@@ -6,7 +6,8 @@
    suspect, unless its prediction is among the most extreme 2% on the same side. A long tail, or a
    far group that the features explain, is thus not suspect.
 3. A row's chance has three equal parts: an even one; one by how fast the predictions change around
-   it; and one by the root of its leverage, which is high where few rows are like it.
+   it; and one by the root of its leverage, which is high where few rows are like it. All is times
+   its importance.
 4. The sample is balanced on two residuals: from the prediction, and from a linear fit to the pool.
 """
 
@@ -26,9 +27,9 @@ from ._held_out import HeldOut
 from ._labels import Labels
 
 _PERCENTILES = 0.9, 0.99
-_DECADES = 3  # from the second of those to the fence, each of which leaves a tenth of the rows
+_DECADES = 3  # the fence leaves 10⁻³ times as many rows beyond it as the 99th percentile does
 _NORMAL_RATIO = 1.57  # of those percentiles under a normal law. No tail is taken to be lighter.
-_FARTHEST = 1e6  # the fence is at most this many times the second percentile
+_FARTHEST = 1e6  # the fence is at most this many times the 99th percentile
 _EXTREME = 0.02  # the share of the predictions, on each side, that excuse a label
 _STRATA = 16  # of equal size, by the prediction
 
@@ -42,7 +43,7 @@ class ValueVerdicts(NamedTuple):
 
 @stage(work="light")
 def clipped(labels: Labels, pool: Pool) -> tuple[Labels, jax.Array]:
-    """The labels in standard units, clipped to the fence; and their distances in units of it."""
+    """The labels in standard units, clipped to the fence; and each distance over the fence's."""
 
     def percentiles(values: jax.Array, counted: jax.Array, *shares: float) -> jax.Array:
         places = (jnp.array(shares) * (counted.sum() - 1)).astype(jnp.int32)

@@ -88,7 +88,7 @@ def alnr(
         sparsity: λ > 0. The default is 2 √γ for `cted`'s default γ, which is the same penalty.
             Labelled items pay half.
         locality: μ ≥ 0. The default is the root mean square of G_ij over that of d_ij.
-        refine: False gives the paper's top k by ‖aⁱ‖. True rounds as `cted` does.
+        refine: False gives the paper's top k by ‖aⁱ‖. True rounds by greedy coverage.
         tol: The duality gap at which to stop, relative to the objective.
         max_steps: The most steps to take.
 

@@ -55,7 +55,8 @@ def dpp_map(
 ) -> Selection[GreedyInfo]:
     """Greedily maximise det L_{S ∪ labeled}, by pivoted Cholesky (Chen et al. 2018).
 
-    It reads only k columns of the kernel. With `kernels.with_quality` it ranks by relevance and
+    It reads one column of the kernel for each pick and each labelled row.
+    With `kernels.with_quality` it ranks by relevance and
     diversity at once. `info.gains` holds the increments of log det. Ties go to the larger L_ii and
     then to the earlier row. That also fills the slots past the kernel's rank, whose gain is the
     log of the smallest positive float.

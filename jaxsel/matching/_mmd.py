@@ -96,7 +96,7 @@ def mmd(
         importance: A non-negative weight for each item, which reweights the unlabelled ones.
         refine: False gives the paper's top k by a. With nothing labelled and no `importance`
             every a is equal, and those are the first k rows. True rounds a by herding, then makes
-            exchanges until no swap lowers the MMD.
+            up to 10 k exchanges that each lower the MMD.
         tol: The duality gap at which to stop, relative to the objective plus a hundredth of the
             kernel's variance.
         max_steps: The most steps to take.

@@ -24,7 +24,7 @@ swapped, which leaves the convex problem of minimising G(θ) = max over β of J 
 - Step 2 stalls at small λ. So `rpe` replaces it by an interior-point method, whose duality gap
   certifies the result (`_dual.py`), in coordinates that suit float32 (`_whitening.py`).
 - At the optimum most φ tie, so step 3 is close to arbitrary. By default we improve the batch by
-  exchanges, until no swap lowers its divergence (`_rounding.py`).
+  up to 10 k exchanges that each lower its divergence (`_rounding.py`).
 
 `_problem.py` holds J and its gradient, and `_implicit.py` the derivatives of the solution.
 """
@@ -93,7 +93,7 @@ def rpe(
             default is 1e-7 n times the square of K's mean diagonal.
         importance: A non-negative weight for each item, which reweights the pool.
         refine: False gives the paper's top k by φ, the square of that ratio. True improves a batch
-            by exchanges until no swap lowers its divergence.
+            by up to 10 k exchanges that each lower its divergence.
         tol: The duality gap at which to stop.
         max_steps: The most Newton steps to take.
         exact: False chooses from a working set, in time and memory linear in n. By default
