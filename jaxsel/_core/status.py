@@ -54,7 +54,10 @@ class ConvergenceWarning(UserWarning):
 
 @record
 class Diagnosis:
-    """The first of a list of checks to fail, if any did. `a | b` joins two lists."""
+    """The first of a list of checks to fail, if any did. `a | b` joins two lists.
+
+    A check that only warns gives way to a later one that finds a fault.
+    """
 
     # The position in `checks`, counted from 1, or 0 if all passed; then two integers for the
     # message. They share an array because XLA compiles a loop for each.
@@ -69,7 +72,10 @@ class Diagnosis:
             return Diagnosis(self.code, self.checks + later.checks)
         shift = np.array([len(self.checks), 0, 0], np.int32)
         shifted = xp.where(later.code[..., :1] > 0, later.code + shift, 0)
-        code = xp.where(self.code[..., :1] > 0, self.code, shifted)
+        stands = self.code[..., 0] > 0
+        if any(status <= Status.NOT_CONVERGED for status, _ in self.checks):
+            stands = stands & (later.usable | ~self.usable)
+        code = xp.where(stands[..., None], self.code, shifted)
         return Diagnosis(code, self.checks + later.checks)
 
     @property
@@ -80,7 +86,7 @@ class Diagnosis:
 
     @property
     def usable(self) -> Any:
-        """Whether the result may be used: no check failed, or the first that did only warns."""
+        """Whether the result may be used: no check failed, or those that did only warn."""
         return self.status <= Status.NOT_CONVERGED
 
     def unworded(self) -> "Diagnosis":

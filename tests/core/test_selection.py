@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from jaxsel import dpp, k_center, kernels
+from jaxsel import Status, dpp, k_center, kernels
+from jaxsel._core.status import require
 
 ROWS = np.arange(1.0, 9.0).reshape(4, 2)
 
@@ -64,3 +65,13 @@ def test_many_picks_print_in_a_few_lines():
     assert text.startswith("Selection(indices=")
     assert str(picked.indices[-1]) in text
     assert "approximate=False" in text
+
+
+def test_a_warning_does_not_hide_a_later_fault():
+    def status(converged, feasible):
+        warning = require(converged, Status.NOT_CONVERGED, "")
+        return (warning | require(feasible, Status.INVALID_ARGUMENT, "")).status
+
+    cases = np.array([[1, 0, 1, 0], [1, 1, 0, 0]], bool)
+    expected = [Status.OK, Status.NOT_CONVERGED, Status.INVALID_ARGUMENT, Status.INVALID_ARGUMENT]
+    assert jax.vmap(status)(*cases).tolist() == list(map(status, *cases)) == expected
