@@ -53,9 +53,9 @@ def as_class_labels(labels: Any, classes: int | None) -> Labels:
     """Read classes of any type. Their width is rounded up, so that similar calls share programs."""
     if classes is None and is_traced(labels):
         array = as_array(labels)
-        codes, kinds, count = _traced_classes(array)
+        codes, traced_kinds, count = _traced_classes(array)
         width = min(coarse_slots(array.size), _TRACED_CLASSES)
-        return Labels(codes, None, kinds, count, width)
+        return Labels(codes, None, traced_kinds, count, width)
     codes, names = as_classes(labels, classes)
     if fractions := [name for name in names if isinstance(name, float) and name % 1]:
         raise SelectionError(
