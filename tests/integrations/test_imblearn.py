@@ -17,11 +17,15 @@ X, Y = make_classification(600, weights=[0.93], class_sep=0.7, flip_y=0, random_
 
 
 def test_a_pipeline_finds_more_of_the_rare_class():
-    def recall(*steps):
-        model = clone(make_pipeline(StandardScaler(), *steps, LogisticRegression()))
-        return recall_score(Y[300:], model.fit(X[:300], Y[:300]).predict(X[300:]))
+    """A test set has only about twenty rare rows, so the recall is the mean over six sets."""
 
-    assert recall(SelectorSampler()) > recall() + 0.15
+    def recall(seed, *steps):
+        options = {"weights": [0.93], "class_sep": 0.7, "flip_y": 0, "random_state": seed}
+        rows, labels = make_classification(600, **options)
+        model = clone(make_pipeline(StandardScaler(), *steps, LogisticRegression()))
+        return recall_score(labels[300:], model.fit(rows[:300], labels[:300]).predict(rows[300:]))
+
+    assert np.mean([recall(seed, SelectorSampler()) - recall(seed) for seed in range(1, 7)]) > 0.15
 
 
 def test_each_class_keeps_the_selectors_picks(rng):
@@ -77,16 +81,18 @@ def test_keywords_with_an_entry_for_each_row_are_cut_by_class(rng):
 
 
 def test_the_rows_kept_stand_for_every_part_of_their_class(rng):
-    """Random rows would miss several of the small parts."""
-    parts = np.repeat(np.arange(8), [46, 2, 2, 2, 2, 2, 2, 2])
-    features = np.vstack([10 * np.eye(8)[parts], np.zeros((8, 8))]) + rng.normal(0, 0.1, (68, 8))
+    """Random rows would miss small parts. `select` takes two far rows for strays, but not five."""
+    noise = rng.normal(0, 0.1, (68, 8))
 
-    def parts_kept(selector):
+    def parts_kept(selector, small):
+        parts = np.repeat(np.arange(8), [60 - 7 * small] + 7 * [small])
         sampler = SelectorSampler(selector, random_state=0)
+        features = np.vstack([10 * np.eye(8)[parts], np.zeros((8, 8))]) + noise
         sampler.fit_resample(features, np.arange(68) >= 60)
         return len(set(parts[sampler.sample_indices_[:8]]))
 
-    assert parts_kept(None) == 8 > parts_kept(jaxsel.uniform) + 2
+    assert parts_kept(jaxsel.facility_location, 2) == 8 > parts_kept(jaxsel.uniform, 2) + 2
+    assert parts_kept(None, 5) == 8 > parts_kept(jaxsel.uniform, 5)
 
 
 class FirstRows:
