@@ -110,3 +110,9 @@ def test_importance_moves_the_picks_and_its_scale_does_not(rng, name):
     assert left[picks(np.ones(40))].sum() == 2
     assert left[picks(weights)].sum() >= 3
     assert picks(weights * 2.0**-30) == picks(weights)
+
+
+def test_several_far_clusters_of_five_rows_each_get_a_pick(rng):
+    parts = np.repeat(np.arange(8), [221] + 7 * [5])
+    features = 10 * np.eye(8)[parts] + rng.normal(0, 0.1, (len(parts), 8))
+    assert set(parts[jaxsel.select(features, 16).indices]) == set(range(8))
