@@ -9,6 +9,6 @@
 from ._amounts import times_power_of_two
 from ._feasible import in_float64, nearest_feasible
 from ._keyword import Constraints, ConstraintsUpToK
-from ._limits import as_mask
+from ._limits import as_mask, ranks_within
 from ._search import Pass, constrained, first_allowed
 from ._stated import Budget, Quota

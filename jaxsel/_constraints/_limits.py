@@ -150,7 +150,7 @@ class Limits:
         slots, accepted, needy = k - chosen.sum(), offered, []
         for quota in self.quotas:
             codes, needed = quota.codes[rows], quota.needed(chosen)
-            ranks = _ranks_within(codes, accepted, jnp.argsort(codes, stable=True))
+            ranks = ranks_within(codes, accepted, jnp.argsort(codes, stable=True))
             accepted &= ranks < (quota.upper - quota.totals(chosen))[codes]
             needy.append(ranks < needed[codes])
             accepted &= needy[-1] | (jnp.cumsum(accepted & ~needy[-1]) <= slots - needed.sum())
@@ -263,12 +263,12 @@ def _cheapest(
 
     `order` lists the rows by group and then by cost.
     """
-    ranks, needed = _ranks_within(quota.codes, left, order), quota.needed(chosen)[quota.codes]
+    ranks, needed = ranks_within(quota.codes, left, order), quota.needed(chosen)[quota.codes]
     reserved = left & (ranks < needed)
     return reserved, reserved & (ranks == 0), reserved & (ranks == needed - 1)
 
 
-def _ranks_within(codes: jax.Array, counted: jax.Array, order: jax.Array) -> jax.Array:
+def ranks_within(codes: jax.Array, counted: jax.Array, order: jax.Array) -> jax.Array:
     """How many counted rows of its own group precede each row, in an order that is by group."""
     flags, groups = counted[order].astype(jnp.int32), codes[order]
     before = jnp.cumsum(flags) - flags

@@ -62,7 +62,7 @@ def _fit(points: jax.Array, examples: Examples, predictor: Predictor) -> tuple[M
     blocks = -(-min(size, SAMPLE, _SAMPLE_ENTRIES // examples.classes + 1) // length)
     rows = examples.shuffled.within(counted).block(0, blocks * length)
     scores = jax.lax.map(lambda x: predictor(points, examples, x), rows.reshape(blocks, length))
-    counts = jnp.zeros(examples.classes, jnp.int32).at[codes].add(counted)
+    counts = examples.class_sizes(counted)
     model = fit_mistakes(scores.reshape(len(rows), -1), codes[rows], rows < size, counts)
     shapes = jax.eval_shape(_verdicts, rows, points, examples, predictor, model)
     blank = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), shapes)

@@ -65,6 +65,10 @@ class Examples(NamedTuple):
         """The width of a target, which may include spare columns."""
         return len(self.known)
 
+    def class_sizes(self, mask: jax.Array) -> jax.Array:
+        """How many rows of a mask each class has, shape (classes,)."""
+        return jnp.zeros(self.classes, jnp.int32).at[self.codes].add(mask)
+
     def one_hot(self, codes: jax.Array) -> jax.Array:
         return jax.nn.one_hot(codes, self.classes, dtype=self.values.dtype)
 

@@ -121,7 +121,7 @@ def growth_count(examples: Examples, pool: Pool, verdicts: Verdicts) -> jax.Arra
     effective number of classes is exp(H), and the count is 20 (exp(H) − 1) / s.
     """
     believed, dtype = pool.active & (verdicts.margins >= SUSPECT), verdicts.margins.dtype
-    counts = jnp.zeros(examples.classes, jnp.int32).at[examples.codes].add(believed)
+    counts = examples.class_sizes(believed)
     total = safe_divisor(counts.sum(dtype=dtype))
     classes = jnp.exp(jax.scipy.special.entr(counts.astype(dtype) / total).sum())
     losing = jnp.sum(believed & (verdicts.leads < 0), dtype=dtype) / total

@@ -1,4 +1,4 @@
-"""The arguments that say what each row is: `labels`, and a model's `probabilities`."""
+"""The `labels` argument: classes of any type, or real values."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +10,6 @@ import numpy as np
 from .._core.compilation import coarse_slots, stage
 from .._core.inputs import (
     Keyword,
-    Probabilities,
     Rows,
     as_array,
     as_classes,
@@ -152,11 +151,3 @@ def _check_marks(kinds: Any, valid: Any) -> Diagnosis:
         kinds[marked.argmax()],
         marked.argmax(),
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class OptionalProbabilities(Probabilities):
-    """The keyword for a model's class probabilities, shape (n, classes), which may be None."""
-
-    def read(self, value: Any, name: str, size: int = 0) -> Any:
-        return None if value is None else super().read(value, name, size)

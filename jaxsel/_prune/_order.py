@@ -13,7 +13,7 @@
 import jax
 import jax.numpy as jnp
 
-from .._constraints import first_allowed
+from .._constraints import first_allowed, ranks_within
 from .._core.compilation import stage
 from .._core.numerics import safe_divisor
 from .._neighbors import order_by
@@ -61,8 +61,8 @@ def final_picks(
 
     # From here on, arrays are in the order of the list.
     codes, tiers = jnp.where(pool.candidates, examples.codes, examples.classes)[order], tiers[order]
-    ranks = _ranks_in_class(codes, examples.classes)
-    ranks += _count(examples, pool.labeled)[codes]
+    ranks = ranks_within(codes, jnp.ones(size, bool), order_by(codes, examples.classes))
+    ranks += examples.class_sizes(pool.labeled)[codes]
     owed = _owed(examples, pool, pool.active & ~suspect, importance)[codes]
     first = (ranks == 0) & (tiers < _BARRED) & (importance[order] > 0)
     marked = first | ((ranks < owed) & (tiers < _UNIMPORTANT))
@@ -74,22 +74,10 @@ def final_picks(
 
 def _owed(examples: Examples, pool: Pool, believed: jax.Array, importance: jax.Array) -> jax.Array:
     """The number of rows, kept ones included, that each class is owed. Shape (classes,)."""
-    counts = _count(examples, believed).astype(importance.dtype)
+    counts = examples.class_sizes(believed).astype(importance.dtype)
     masses = jax.ops.segment_sum(believed * importance, examples.codes, examples.classes)
     mean = counts.sum() / safe_divisor(jnp.sum(counts > 0, dtype=counts.dtype))
     shares = (
         masses / safe_divisor(masses.sum()) * jnp.minimum(_RARE * mean / safe_divisor(counts), 1)
     )
     return jnp.ceil((pool.k + pool.labeled.sum()).astype(shares.dtype) * shares - _ROUNDING)
-
-
-def _count(examples: Examples, mask: jax.Array) -> jax.Array:
-    """The rows of a mask in each class, shape (classes,)."""
-    return jnp.zeros(examples.classes, jnp.int32).at[examples.codes].add(mask)
-
-
-def _ranks_in_class(codes: jax.Array, classes: int) -> jax.Array:
-    """How many earlier entries have the same code, for codes from 0 to `classes`."""
-    order, places = order_by(codes, classes), jnp.arange(len(codes), dtype=jnp.int32)
-    counts = jnp.zeros(classes + 1, jnp.int32).at[codes].add(1)
-    return jnp.zeros_like(places).at[order].set(places) - (jnp.cumsum(counts) - counts)[codes]

@@ -23,7 +23,7 @@ import jax.numpy as jnp
 from .._calls import Selector, staged
 from .._constraints import Constraints
 from .._core.compilation import reserve, stage
-from .._core.inputs import Importance, as_switch
+from .._core.inputs import Importance, OptionalProbabilities, as_switch
 from .._core.records import with_fields
 from .._core.results import Selection
 from .._core.status import SelectionError, healthy
@@ -38,7 +38,7 @@ from ._classes import design_for_classes
 from ._examples import examples_of
 from ._growth import grow
 from ._held_out import Predictor, given, held_out
-from ._labels import Labelled, Labels, OptionalProbabilities, as_class_labels, as_real_labels
+from ._labels import Labelled, Labels, as_class_labels, as_real_labels
 from ._order import final_picks
 from ._values import ValueVerdicts, clipped, judge_values
 

@@ -23,7 +23,6 @@ order and any π. Steps 1 to 4 serve only to lower its variance.
 Only steps 5 and 6 use the key.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -31,7 +30,7 @@ import jax.numpy as jnp
 
 from .._calls import Selector, staged
 from .._core.compilation import stage
-from .._core.inputs import Importance, Probabilities
+from .._core.inputs import Importance, OptionalProbabilities
 from .._core.numerics import bits_at, safe_divisor, uniforms_at
 from .._core.operators import Bound, bind_compiled
 from .._core.results import Selection
@@ -89,21 +88,13 @@ def survey(
     return _SURVEY(data, k, key=key, labeled=labeled, valid=valid, **keywords)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _OptionalProbabilities(Probabilities):
-    """The keyword `probabilities`, which may here be left out."""
-
-    def read(self, value: Any, name: str, size: int = 0) -> Any:
-        return None if value is None else super().read(value, name, size)
-
-
 def _bind(source: Any, valid: jax.Array) -> Bound:
     """Check the valid rows. A `Graph` stays a graph; other data becomes a kernel on points."""
     is_graph = isinstance(source, Graph)
     return bind_compiled(source, valid, True) if is_graph else bind_points(source, valid)
 
 
-@staged(_bind, probabilities=_OptionalProbabilities(), importance=Importance())
+@staged(_bind, probabilities=OptionalProbabilities(), importance=Importance())
 def _survey(
     kernel: Operator,
     pool: Pool,

@@ -74,6 +74,6 @@ from ._pool import (
     make_pool,
     refuse_count,
 )
-from ._probabilities import Probabilities
+from ._probabilities import OptionalProbabilities, Probabilities
 from ._signatures import asks_for, parameters_of
 from ._vectors import NULL, Vectors, commonest_length

@@ -58,3 +58,11 @@ class Probabilities(PerRow):
             "finite and non-negative, and sum to 1 in each row. For logits, apply jax.nn.softmax. "
             "For a sigmoid per label, call entropy_importance with multilabel=True"
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionalProbabilities(Probabilities):
+    """The keyword for a model's class probabilities, shape (n, classes), which may be None."""
+
+    def read(self, value: Any, name: str, size: int = 0) -> Any:
+        return None if value is None else super().read(value, name, size)
