@@ -16,10 +16,10 @@ import numpy as np
 
 from .._core.compilation import (
     OverLimit,
+    behind_barrier,
     compiled,
     fine_slots,
     has_unmarked,
-    opaque,
     pad_array,
     pad_rows,
     padded_size,
@@ -44,7 +44,7 @@ from .._core.inputs import (
 from .._core.operators import Bound, Kernel, Operator, bind_compiled
 from .._core.records import Mark, map_marked
 from .._core.status import Diagnosis, Status
-from .._core.tracing import is_sharded, is_staged, is_traced, namespace
+from .._core.tracing import is_sharded, is_traced, is_under_jit, namespace
 from .._neighbors import Table, one_call
 from ._method import Method, Settings
 from ._target import check_target, with_targets
@@ -54,7 +54,7 @@ T = TypeVar("T")
 
 def is_eager(*trees: Any) -> bool:
     """Whether nothing is traced, so that faults can be raised."""
-    return not (is_traced(trees) or is_staged())
+    return not (is_traced(trees) or is_under_jit())
 
 
 def is_on_host(*trees: Any) -> bool:
@@ -236,7 +236,7 @@ def _validate(
         if isinstance(kind, PoolKeyword) and values[name] is not None:
             pool, check = kind.restrict(values[name], pool)
             checks |= check
-    pool = pad_rows(_only(pool, kept) if on_host else opaque(pool), own, rows)
+    pool = pad_rows(_only(pool, kept) if on_host else behind_barrier(pool), own, rows)
     if targets := source.size - own:
         pool = with_targets(pool, own, targets, fine_slots(targets) if on_host else targets)
         checks |= check_target(source, own)
@@ -245,8 +245,8 @@ def _validate(
     checks |= (data := jax.device_get(data) if on_host else data)
     if on_host and kept is None and data.status == Status.NOT_FINITE and hasattr(source, "_frame"):
         refuse_gap(source._frame, int(data.code[1]))
-    admitted = {name: x for name, x in values.items() if not isinstance(kinds[name], PoolKeyword)}
-    for name, value in admitted.items():
+    validated = {name: x for name, x in values.items() if not isinstance(kinds[name], PoolKeyword)}
+    for name, value in validated.items():
         if value is None:
             continue
         if targets and isinstance(kinds[name], Importance):
@@ -255,11 +255,11 @@ def _validate(
             value = pad_array(_only(value, kept, axis), (axis % value.ndim,), own, rows)
         else:
             value = pad_rows(_only(value, kept), own, rows)
-        admitted[name], check = kinds[name].admit(
+        validated[name], check = kinds[name].validate(
             value, name, Rows(size, pool.valid, operator.dtype)
         )
         checks |= check
-    return Request(operator, pool, empty, admitted), checks | check_count(pool.k, pool.candidates)
+    return Request(operator, pool, empty, validated), checks | check_count(pool.k, pool.candidates)
 
 
 _validate_compiled = compiled("method", "size", "rows")(_validate)

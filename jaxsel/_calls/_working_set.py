@@ -97,13 +97,13 @@ def _around_target(
     kept = largest(draws, min(len(weights), count // 2))
     pool = replace(pool, targets=jnp.where(weights[kept] > 0, pool.targets[kept], size))
 
-    def nearest(among: jax.Array, most: int) -> jax.Array:
+    def closeness(among: jax.Array, most: int) -> jax.Array:
         turns = top_rows(kernel, pool.targets, among, most, True).turns(pool.targets < size, size)
         return jnp.where(among, turns + 1, 0)
 
-    labeled = as_mask(largest(nearest(pool.labeled, count // 4), count // 4), size) & pool.labeled
+    labeled = as_mask(largest(closeness(pool.labeled, count // 4), count // 4), size) & pool.labeled
     required = labeled | as_mask(pool.targets, size)
-    rows = jnp.sort(largest(jnp.where(required, jnp.inf, nearest(pool.candidates, count)), count))
+    rows = jnp.sort(largest(jnp.where(required, jnp.inf, closeness(pool.candidates, count)), count))
     valid = (required | pool.candidates)[rows]
     targets = jnp.where(pool.targets < size, jnp.searchsorted(rows, pool.targets), count)
     return rows, Pool(valid, labeled[rows], pool.candidates[rows], pool.k, targets=targets)

@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.compilation import opaque
+from .._core.compilation import behind_barrier
 from .._core.tracing import namespace
 
 # The units of an amount's parts, for a total below 1. Sums of whole-number costs are then exact up
@@ -56,7 +56,7 @@ def times_power_of_two(values: Any, exponent: Any) -> Any:
     for half in exponent // 2, exponent - exponent // 2:
         biased = jnp.clip(half, info.minexp, info.maxexp - 1) + info.maxexp - 1
         power = (biased.astype(f"int{info.bits}") << info.nmant).view(values.dtype)
-        values = opaque(values * power)
+        values = behind_barrier(values * power)
     return values
 
 

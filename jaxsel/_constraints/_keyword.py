@@ -92,8 +92,8 @@ def _as_costs(budget: Budget, pool: Pool) -> tuple[Costs, Diagnosis]:
     xp = namespace(budget, pool)
     rows = Rows(len(pool.valid), pool.candidates, budget._costs.dtype)
     with np.errstate(invalid="ignore"):
-        total, whole = _TOTAL.admit(value_of(budget._total), "total", rows)
-        checks = _COSTS.admit(value_of(budget._costs), "costs", rows)[1] | whole
+        total, whole = _TOTAL.validate(value_of(budget._total), "total", rows)
+        checks = _COSTS.validate(value_of(budget._costs), "costs", rows)[1] | whole
     terms = xp.where(pool.candidates[:, None] & checks.usable, budget._costs, 0)
     # In units of about the total, so that the scale of the costs changes nothing.
     fraction, exponent = xp.frexp(total)

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 
 from .._core.inputs import Pool
-from .._core.numerics import choose
+from .._core.numerics import tree_where
 from ._feasible import feasible_near
 from ._limits import Limits, as_mask
 
@@ -78,7 +78,9 @@ def constrained(search: Search, pool: Pool, additive: bool, restarts: bool = Tru
         met = limits.met(as_mask(new.indices, size), pool.k)
         better = (new.gains.sum() > state.best.gains.sum()) & (new.indices[0] < size)
         keep = (state.number == 0) | (met & (better | ~state.met)) | jnp.isnan(new.gains).any()
-        best = choose(keep, new, state.best)._replace(hindered=state.best.hindered | new.hindered)
+        best = tree_where(keep, new, state.best)._replace(
+            hindered=state.best.hindered | new.hindered
+        )
         return _Progress(
             state.number + 1, best, state.met | met, barred.at[new.indices[0]].set(True)
         )

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from .compilation import as_threefry, opaque, running_totals
+from .compilation import as_threefry, behind_barrier, running_totals
 
 T = TypeVar("T")
 
@@ -26,11 +26,11 @@ def unit_rows(rows: jax.Array) -> jax.Array:
 def rescale(value: jax.Array, unit: jax.Array, power: int) -> jax.Array:
     """value · unit^power, one factor at a time, since the power alone may overflow."""
     for _ in range(abs(power)):
-        value = opaque(value * unit if power > 0 else value / unit)
+        value = behind_barrier(value * unit if power > 0 else value / unit)
     return value
 
 
-def choose(condition: jax.Array, if_true: T, if_false: T) -> T:
+def tree_where(condition: jax.Array, if_true: T, if_false: T) -> T:
     """`jnp.where` for pytrees."""
     return jax.tree.map(lambda yes, no: jnp.where(condition, yes, no), if_true, if_false)
 

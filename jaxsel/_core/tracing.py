@@ -17,7 +17,7 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def is_staged() -> bool:
+def is_under_jit() -> bool:
     """Whether a `jit` or a loop is being traced, in which even constants become tracers."""
     return isinstance(_constant(), jax.core.Tracer)
 

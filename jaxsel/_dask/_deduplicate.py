@@ -96,7 +96,7 @@ def _as_priority(importance: Any, valid: np.ndarray) -> np.ndarray:
     if importance is None:
         return np.zeros(len(valid), np.int8)
     ranks = PerRow().read(as_ranks(importance, "importance"), "importance", len(valid))
-    ranks, check = PerRow().admit(ranks, "importance", Rows(len(valid), valid, ranks.dtype))
+    ranks, check = PerRow().validate(ranks, "importance", Rows(len(valid), valid, ranks.dtype))
     check.report()
     return ranks
 

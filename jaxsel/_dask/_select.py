@@ -127,7 +127,7 @@ def _as_weights(importance: Any, valid: np.ndarray) -> np.ndarray | None:
     kind, size = Importance(), len(valid)
     if (weights := jax.device_get(kind.read(importance, "importance", size))) is not None:
         dtype = jax.dtypes.canonicalize_dtype(weights.dtype)
-        weights, check = kind.admit(weights, "importance", Rows(size, valid, dtype))
+        weights, check = kind.validate(weights, "importance", Rows(size, valid, dtype))
         check.report()
     return weights
 

@@ -195,7 +195,7 @@ class Groups(Keyword):
             raise SelectionError(f"{name} must have shape ({size},), not {codes.shape}.")
         return codes
 
-    def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
+    def validate(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
         return value, check_classes(value >= 0, rows.valid, name)
 
 

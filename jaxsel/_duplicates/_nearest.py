@@ -160,7 +160,7 @@ def _limit(at_least: Any, dtype: Any) -> tuple[jax.Array, Diagnosis]:
     """The largest 1 − cosine that counts as a match, and the check that `at_least` is in range."""
     if at_least is None:
         return limit_for(jnp.array(_ANY_COSINE, dtype)), healthy()
-    at_least, in_range = _AT_LEAST.admit(at_least, "at_least", Rows(0, None, dtype))
+    at_least, in_range = _AT_LEAST.validate(at_least, "at_least", Rows(0, None, dtype))
     return limit_for(at_least), in_range
 
 

@@ -23,7 +23,16 @@ import jax
 import jax.numpy as jnp
 
 from .._core.compilation import stage
-from .._neighbors import Effort, Neighbors, fill_rows, known, members_of, nearest, order_by, spread
+from .._neighbors import (
+    Effort,
+    Neighbors,
+    fill_rows,
+    known,
+    members_of,
+    nearest_neighbors,
+    order_by,
+    spread,
+)
 from ._forest import flattened, link
 from ._match import NONE, Listing, Match, match_listing, no_match, parts_of
 from ._rows import BATCH, Part, UnitRows
@@ -51,7 +60,7 @@ def quick_sweep(
     turns, listed = _turns(listing)
     labels, kept, before = jnp.arange(size, dtype=jnp.int32), listed, None
     for effort in _EFFORTS:
-        neighbors = nearest(heads, heads, _NEIGHBORS, kept, kept, effort)
+        neighbors = nearest_neighbors(heads, heads, _NEIGHBORS, kept, kept, effort)
         labels = _linked(labels, neighbors, 2 * limit, listing.groups)
         found = sweep(rows, _by_component(listing, labels), fixed, limit)
         kept = listed & (found.rows == NONE)
@@ -86,7 +95,7 @@ def quick_match(
     everyone, others = (Listing(jnp.arange(x.size), x.size) for x in (queries, references))
     best = no_match(size, limit.dtype)
     for effort in _EFFORTS:
-        candidates = nearest(*heads, _NEIGHBORS, asking, listed, effort).indices
+        candidates = nearest_neighbors(*heads, _NEIGHBORS, asking, listed, effort).indices
         for part, _ in parts_of(queries, everyone):
             for column in candidates.T:
                 # Queries may share a candidate, and a part must not hold a row twice.

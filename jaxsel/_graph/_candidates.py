@@ -20,7 +20,7 @@ import jax.numpy as jnp
 from .._core.compilation import stage
 from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
-from .._neighbors import Neighbors, members_of, nearest, seed_of, uniforms_for, when
+from .._neighbors import Neighbors, members_of, nearest_neighbors, seed_of, uniforms_for, when
 from ._copies import WIDTH, Merged
 
 PICKS_IN_REACH = 3  # how many picks a row's list should hold, on average
@@ -76,10 +76,14 @@ def neighborhoods(
     """The graph on which to pick `pool.k` of the `points`, once their near-copies are `merged`."""
     local, left = merged.local, merged.left
     listed, priority, peaks, shortlisted, labeled = _shortlist(points, pool, merged, key)
-    serving = when(shortlisted, lambda: nearest(points, points, WIDTH, left, listed), lambda: local)
+    serving = when(
+        shortlisted, lambda: nearest_neighbors(points, points, WIDTH, left, listed), lambda: local
+    )
     # A labelled row outside the search's reach must count too.
     to_labeled = when(
-        labeled, lambda: nearest(points, points, WIDTH, left, pool.labeled), lambda: serving
+        labeled,
+        lambda: nearest_neighbors(points, points, WIDTH, left, pool.labeled),
+        lambda: serving,
     )
     serving, reach, copies = _within_reach(pool, left, listed, serving, peaks, to_labeled)
     return Neighborhoods(serving, reach, merged.weights, priority, copies, shortlisted)

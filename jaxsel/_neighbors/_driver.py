@@ -103,7 +103,7 @@ def fold_blocks(
     return state
 
 
-def side_by_side(first: Callable[..., T], second: Callable[..., U], *arguments: Any) -> tuple[T, U]:
+def concurrently(first: Callable[..., T], second: Callable[..., U], *arguments: Any) -> tuple[T, U]:
     """`first(*arguments)` and `second(*arguments)`, on two threads in an eager call.
 
     They must be independent. One can then run while the other compiles.

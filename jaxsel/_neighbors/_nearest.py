@@ -76,7 +76,7 @@ class Neighbors(NamedTuple):
         return jnp.where(jnp.isfinite(self.distances), self.distances, 0).max(axis=1)
 
 
-def nearest(
+def nearest_neighbors(
     queries: jax.Array,
     references: jax.Array,
     count: int,
@@ -111,7 +111,7 @@ def partition(
 
     def by_centers() -> Cells:
         def cells_of(points: jax.Array, rows: jax.Array) -> jax.Array:
-            return nearest(points, centers, effort.probes, rows, used).indices
+            return nearest_neighbors(points, centers, effort.probes, rows, used).indices
 
         centers = start
         for _ in range(_LLOYD_ROUNDS):
@@ -184,7 +184,7 @@ def search(
     found: Neighbors | None = None,
     effort: Effort = QUICK,
 ) -> Neighbors:
-    """Steps 3 and 4: `nearest`, in given `cells`.
+    """Steps 3 and 4: `nearest_neighbors`, in given `cells`.
 
     Queries that are not asking keep their entries of `found`, an earlier result. Its memory is
     reused, so the caller must not read it again.

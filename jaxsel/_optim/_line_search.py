@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from .._core.numerics import choose
+from .._core.numerics import tree_where
 from ._loops import QUICK_LOOP, Loop, quotient
 
 T = TypeVar("T")
@@ -50,4 +50,4 @@ def backtrack(
         _Search(start, jnp.bool_(False), step, jnp.int32(0)),
         _MAX_TRIALS,
     )
-    return choose(end.passed, end.point, start), end.passed
+    return tree_where(end.passed, end.point, start), end.passed

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
-from .._core.numerics import choose
+from .._core.numerics import tree_where
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class UnrolledLoop(Loop):
         @partial(jax.checkpoint, prevent_cse=False)
         def advance(state: T, _: None) -> tuple[T, None]:
             needed = condition(state)
-            branches = lambda old: choose(needed, step(old), old), lambda old: old
+            branches = lambda old: tree_where(needed, step(old), old), lambda old: old
             return jax.lax.cond(_in_any_lane(needed), *branches, state), None
 
         return jax.lax.scan(advance, start, length=most)[0]

@@ -26,7 +26,7 @@ import jax.numpy as jnp
 from .._constraints import as_mask
 from .._core.compilation import compiled, stage
 from .._core.numerics import safe_divisor, uniforms_at
-from .._neighbors import nearest, repeat, when
+from .._neighbors import nearest_neighbors, repeat, when
 from ..extend import Pool
 from . import _logistic
 from ._audit import SUSPECT, Verdicts
@@ -105,7 +105,7 @@ def grow(
     plan = _plan(examples, pool, verdicts, width)
     graph = when(
         plan.is_sample,
-        lambda: nearest(points, points, width, plan.queries, plan.references).indices,
+        lambda: nearest_neighbors(points, points, width, plan.queries, plan.references).indices,
         lambda: neighbors,
     )
     problem, state = _start(examples, pool, verdicts, plan, graph, weights)

@@ -112,7 +112,7 @@ class Labelled(Keyword):
             raise SelectionError(f"{name} must have shape ({size},), not {value.codes.shape}.")
         return value
 
-    def admit(self, value: Labels, name: str, rows: Rows) -> tuple[Labels, Diagnosis]:
+    def validate(self, value: Labels, name: str, rows: Rows) -> tuple[Labels, Diagnosis]:
         if value.values is None:
             return replace(value, kinds=None), _check_classes(value, rows.valid)
         xp = namespace(value.values, rows.valid)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._constraints import ConstraintsUpToK
-from .._core.compilation import coarse_slots, compiled, opaque, pad_rows, padded_size
+from .._core.compilation import behind_barrier, coarse_slots, compiled, pad_rows, padded_size
 from .._core.inputs import (
     Rows,
     as_count,
@@ -31,7 +31,7 @@ from .._core.numerics import safe_divisor
 from .._core.operators import Kernel, Scaled, bind
 from .._core.results import Selection, conclude
 from .._core.status import Diagnosis, Status, healthy, require
-from .._core.tracing import is_sharded, is_staged, is_traced, namespace
+from .._core.tracing import is_sharded, is_traced, is_under_jit, namespace
 from ..extend import PerRow, Picks, Pool, Real, greedy
 from ..kernels import cosine
 from ._host import search_on_host
@@ -93,7 +93,7 @@ def rerank(
     )
     shown = bound_on_labeled(others[2], size)
     leaves = jax.tree.leaves((data, others))
-    plain = not (is_traced(leaves) or is_staged())
+    plain = not (is_traced(leaves) or is_under_jit())
     if not plain or is_sharded(leaves):
         selection = _rerank_compiled(_as_cosine(data), *others, k, shown)
         return selection.check() if plain else selection
@@ -138,7 +138,7 @@ def _admit(
     pool, faulty = replace(pool, k=xp.minimum(count, k)), pool.valid & ~xp.isfinite(scores)
     message = "The score of row {0} is NaN or infinite. Repair it, or leave it out with valid=."
     checks |= require(~faulty.any(), Status.NOT_FINITE, message, faulty.argmax())
-    diversity, check = _DIVERSITY.admit(
+    diversity, check = _DIVERSITY.validate(
         diversity, "diversity", Rows(size, pool.valid, np.dtype("f"))
     )
     checks |= check
@@ -175,7 +175,7 @@ def _search(data: Kernel, ranking: Ranking, pool: Pool, slots: int, shown: int) 
     `slots` is the length of the result, at least `pool.k`. `shown` is a static bound on the number
     of labelled rows.
     """
-    operator, _, checks = bind(opaque(data), pool.valid)
+    operator, _, checks = bind(behind_barrier(data), pool.valid)
     diagonal = operator.diagonal()
     kernel = Scaled(operator, jnp.where(diagonal > 0, jax.lax.rsqrt(safe_divisor(diagonal)), 0))
     picks = greedy(replace(ranking, slots=min(slots + shown, kernel.size)), kernel, pool, slots)

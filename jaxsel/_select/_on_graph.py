@@ -42,7 +42,7 @@ from .._graph import (
     swap,
     with_gains,
 )
-from .._neighbors import bind_points, by_products, points_of, side_by_side, when
+from .._neighbors import bind_points, by_products, concurrently, points_of, when
 from ..extend import Operator, Picks, Pool
 from . import _constants as C
 from ._balance import balance
@@ -58,7 +58,7 @@ def select_on_graph(
     """Steps 1 to 4. `k` is the padded number of slots, and `pool.k` the true number of picks."""
     points, rate = points_of(kernel)
     merged = merge_copies(points, pool, importance)
-    graph, found = side_by_side(partial(neighborhoods, key=key), _clusters, points, pool, merged)
+    graph, found = concurrently(partial(neighborhoods, key=key), _clusters, points, pool, merged)
     clusters, landmarks = found
     edges, weights = _agreement(graph, clusters, rate, merged, pool, importance)
     del merged, found, clusters

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from .._core.compilation import peak_along
-from .._core.numerics import choose, in_blocks
+from .._core.numerics import in_blocks, tree_where
 from .._graph import Replacements
 from .._optim import absorb, greedy_steps, ties
 from ..extend import Pool
@@ -36,7 +36,7 @@ class Votes(NamedTuple):
 
     def against(self, rival: "Votes") -> "Votes":
         """The nearer of the two, for each item."""
-        return choose(self.nearness > rival.nearness, self, rival)
+        return tree_where(self.nearness > rival.nearness, self, rival)
 
 
 # Gives the `Votes` of the items with these numbers.
@@ -98,7 +98,7 @@ def replacements(votes: VotesOf, weights: jax.Array, pool: Pool, picks: jax.Arra
     cells = jnp.where(pool.active & (first.nearness > labeled.nearness), nearest, len(picks))
 
     def changes(rows: jax.Array) -> jax.Array:
-        rivals = choose(cells[rows, None] == cells, second, first)
+        rivals = tree_where(cells[rows, None] == cells, second, first)
         return (votes(rows).against(rivals).agreement - first.agreement) @ weights
 
     allowed = pool.candidates.at[picks].set(False, mode="drop") & (cells < len(picks))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from .._core.compilation import stage
 from .._core.numerics import bits_at, safe_divisor
 from .._core.records import record
-from .._neighbors import Effort, nearest
+from .._neighbors import Effort, nearest_neighbors
 
 MOST_ANCHORS = 2**15
 _NEIGHBORS = 10  # a row itself included
@@ -62,10 +62,10 @@ class Anchors:
 def anchors_of(points: jax.Array, candidates: jax.Array) -> Anchors:
     """The anchors among the mask `candidates`. No key is used, so `vmap` over keys does it once."""
     count, rows, chosen, real, others = _choose(points, candidates)
-    neighbors = nearest(chosen, chosen, _NEIGHBORS, real, real).indices
+    neighbors = nearest_neighbors(chosen, chosen, _NEIGHBORS, real, real).indices
     closest = None
     if len(points) > MOST_ANCHORS:
-        closest = nearest(points, chosen, 1, others, real, _ONE_CELL).indices
+        closest = nearest_neighbors(points, chosen, 1, others, real, _ONE_CELL).indices
     return Anchors(count, rows, chosen, neighbors, closest)
 
 

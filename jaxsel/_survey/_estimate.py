@@ -168,7 +168,7 @@ def _estimate(
     parts = [_in_order(answers) for answers in surveys]
     weight, *arrays = (jnp.concatenate(x).astype(dtype) for x in zip(*parts, strict=True))
     values, over, within = (x.reshape(len(weight), -1).T for x in arrays)
-    level, in_range = _LEVEL.admit(level, "level", Rows(0, None, dtype))
+    level, in_range = _LEVEL.validate(level, "level", Rows(0, None, dtype))
     checks |= in_range
 
     if bounds is None:

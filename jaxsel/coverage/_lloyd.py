@@ -36,7 +36,7 @@ from .._graph import (
     merge_copies,
     neighborhoods,
 )
-from .._neighbors import bind_features, move_centers, nearest, points_of, repeat
+from .._neighbors import bind_features, move_centers, nearest_neighbors, points_of, repeat
 from ..extend import Operator, Picks, Pool, Real, record
 
 KEYWORDS: dict[str, Any] = {
@@ -137,10 +137,10 @@ def kmeans_in_cells(
     del graph
     weights = active.astype(points.dtype) * (1 if importance is None else importance)
     asking = active & pool.labeled.any()
-    to_labeled = nearest(points, points, WIDTH, asking, pool.labeled).distances[:, 0]
+    to_labeled = nearest_neighbors(points, points, WIDTH, asking, pool.labeled).distances[:, 0]
 
     def assign(centers: jax.Array, before: Clustering) -> Clustering:
-        found = nearest(points, centers, 1, pool.candidates, used).indices
+        found = nearest_neighbors(points, centers, 1, pool.candidates, used).indices
         return _assign(points, weights, centers, found, to_labeled, before)
 
     def step(state: Clustering) -> Clustering:

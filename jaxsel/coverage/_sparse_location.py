@@ -41,7 +41,7 @@ from .._graph import (
     random_priority,
     with_gains,
 )
-from .._neighbors import Neighbors, TopRows, bind_points, nearest, points_of, top_rows
+from .._neighbors import Neighbors, TopRows, bind_points, nearest_neighbors, points_of, top_rows
 from ..extend import Operator, Picks, Pool
 
 _WIDEST = 256  # the most edges of a row in `on_most_similar`
@@ -78,7 +78,7 @@ def on_nearest(
     on_merit = graph.on_merit
     del graph
     # Gains come from each row's nearest picks, in reach or not, so they sum to the objective.
-    served = nearest(points, points, WIDTH, *_active_and_chosen(pool, picks))
+    served = nearest_neighbors(points, points, WIDTH, *_active_and_chosen(pool, picks))
     edges = _whole(served, pool, importance, rate)
     return with_gains(edges, pool, picks, on_merit)
 

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled, opaque, with_derivative
+from .._core.compilation import behind_barrier, compiled, with_derivative
 from .._core.inputs import as_matrix, as_real, on_device
 from .._core.operators import Kernel
 from .._core.status import SelectionError, Status, require
@@ -62,7 +62,7 @@ def _sorted_spectrum(values: jax.Array, vectors: jax.Array) -> Spectrum:
     """The eigenpairs as a `Spectrum`: checked, largest first, and with 0 for rounding errors."""
     dtype = jnp.result_type(values, vectors)
     # XLA would take a minute to multiply constant eigenvectors while it compiles.
-    values, vectors = values.astype(dtype), opaque(vectors.astype(dtype))
+    values, vectors = values.astype(dtype), behind_barrier(vectors.astype(dtype))
     rows, identity = jnp.ones(len(vectors), bool), jnp.eye(len(values), dtype=dtype)
     # A negative eigenvalue shows how large the rounding in the others is.
     noise = jnp.maximum(factor_noise(values.max(), *vectors.shape), -2 * values.min())

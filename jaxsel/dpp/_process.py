@@ -37,7 +37,7 @@ from .._core.inputs import (
 )
 from .._core.operators import Kernel
 from .._core.status import Diagnosis, SelectionError, Status, require
-from .._core.tracing import is_sharded, is_staged, is_traced
+from .._core.tracing import is_sharded, is_traced, is_under_jit
 from ..extend import record, static
 from ._polynomials import log_slopes, relative_table
 from ._proposals import Proposals, tabulate
@@ -118,7 +118,7 @@ def prepare(
 
 def _padded_size(spectrum: Spectrum, *others: Any) -> int:
     size = len(spectrum.eigenvectors)
-    on_host = not (is_traced(spectrum, others) or is_staged() or is_sharded(spectrum, others))
+    on_host = not (is_traced(spectrum, others) or is_under_jit() or is_sharded(spectrum, others))
     return padded_size(size, 3, spectrum) if on_host else size
 
 

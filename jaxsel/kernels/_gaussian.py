@@ -64,7 +64,7 @@ class Gaussian(Kernel):
             rate, in_range = 0.5 / _variance(points, valid), healthy()
         else:
             rows = Rows(self.size, valid, features.dtype)
-            bandwidth, in_range = BANDWIDTH.admit(self.bandwidth, "bandwidth", rows)
+            bandwidth, in_range = BANDWIDTH.validate(self.bandwidth, "bandwidth", rows)
             rate = jnp.minimum(0.5 * (unit / bandwidth) ** 2, jnp.finfo(unit.dtype).max)
         operator = Radial(points, rate, valid, may_be_narrow=self.bandwidth is not None)
         return Bound(operator, empty_rows(features), finite | in_range)

@@ -31,7 +31,7 @@ from .._core.records import per_row, record, static, with_fields
 from .._core.status import SelectionError, healthy
 from .._core.tracing import is_traced
 from .._graph import Edges, SparseSimilarities
-from .._neighbors import Effort, Table, as_table, bind_points, nearest, top_rows
+from .._neighbors import Effort, Table, as_table, bind_points, nearest_neighbors, top_rows
 from ._cosine import Cosine
 from ._gaussian import Gaussian
 
@@ -195,7 +195,7 @@ def _search(kernel: Operator, pool: Pool, *, count: int, unit_rows: bool = False
         found = top_rows(kernel, jnp.arange(kernel.size), pool.valid, count + 1)
         return _with_diagonal(kernel, pool.valid, *found), healthy()
     points, rows = products.points, kernel.diagonal() > 0
-    indices, distances = nearest(points, points, count + 1, rows, rows, _THOROUGH)
+    indices, distances = nearest_neighbors(points, points, count + 1, rows, rows, _THOROUGH)
     values = 1 - distances / 2 if rate is None else jnp.exp(-rate * distances)
     return _with_diagonal(kernel, pool.valid, indices, values), healthy()
 

@@ -54,7 +54,9 @@ class WithLabels(Kernel):
 
     def _bind(self, valid: jax.Array) -> Bound:
         base, empty, diagnosis = bind(self.base, valid)
-        weight, in_range = WEIGHT.admit(self.weight, "weight", Rows(self.size, valid, base.dtype))
+        weight, in_range = WEIGHT.validate(
+            self.weight, "weight", Rows(self.size, valid, base.dtype)
+        )
         known, weights = check_classes(self.codes >= 0, valid), valid * weight
         labels = DenseProducts(weights[:, None] * (self.codes[:, None] == jnp.arange(self.classes)))
         return Bound(Sum(Scaled(base, 1 - weights), labels), empty, diagnosis | in_range | known)

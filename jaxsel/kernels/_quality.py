@@ -57,7 +57,7 @@ class WithQuality(Kernel):
 
     def _bind(self, valid: jax.Array) -> Bound:
         base, empty, diagnosis = bind(self.base, valid)
-        scales, in_range = _QUALITY.admit(
+        scales, in_range = _QUALITY.validate(
             self.quality, "quality", Rows(self.size, valid, base.dtype)
         )
         in_scale = check_scale(jnp.max(scales * jnp.sqrt(jnp.abs(base.diagonal()))))
@@ -71,7 +71,7 @@ class LogQuality(PerRow):
     −∞ is allowed, and is a quality of zero. +∞ marks a quality that was negative or not finite.
     """
 
-    def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
+    def validate(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
         xp, value = namespace(value, rows.valid), value.astype(rows.dtype)
         fine = value < np.inf
         check = require(

@@ -33,7 +33,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.sparse.linalg import cg
 
-from .._core.numerics import choose
+from .._core.numerics import tree_where
 from ._newton import Linearization, System, diagonal_system, either, whitened_system
 from ._problem import Problem
 from ._whitening import Baseline, Hessians
@@ -95,10 +95,10 @@ def solve(
         weights = _weights(problem, iterate)
         point = system.minimizer(weights, iterate.point)
         latest = Solution(point, weights, problem.shortfall(problem.features @ point, weights))
-        iterate = choose(cheap, iterate._replace(point=point), iterate)
-        iterate = choose(cheap & ~jnp.isfinite(latest.gap), start, iterate)
+        iterate = tree_where(cheap, iterate._replace(point=point), iterate)
+        iterate = tree_where(cheap & ~jnp.isfinite(latest.gap), start, iterate)
         better = latest.gap < best.gap
-        search = _Search(iterate, choose(better, latest, best), steps, setbacks + ~better)
+        search = _Search(iterate, tree_where(better, latest, best), steps, setbacks + ~better)
         return search, jnp.bool_(False)
 
     def unfinished(state: tuple[_Search, jax.Array]) -> jax.Array:
@@ -134,7 +134,7 @@ def _descend(
         search, _ = state
         new = _newton_step(problem, system, search.iterate, floor=aim / 5)
         gap = problem.shortfall(system.ratios(new.point), _weights(problem, new))
-        iterate = choose(jnp.isfinite(gap), new, search.iterate)
+        iterate = tree_where(jnp.isfinite(gap), new, search.iterate)
         go_on = (gap > aim / 2) & (_complementarity(problem, new) > aim / 4)
         return search._replace(iterate=iterate, steps=search.steps + 1), go_on
 

@@ -41,8 +41,7 @@ from numpy.typing import ArrayLike
 
 from .._calls import Method, Paths, choose, compute_with
 from .._core.inputs import Count, Features, Switch
-from .._core.numerics import choose as either
-from .._core.numerics import safe_divisor
+from .._core.numerics import safe_divisor, tree_where
 from .._core.operators import Kernel, as_kernel
 from .._core.results import Selection
 from .._core.status import Diagnosis, Status, check_solver, healthy, require
@@ -507,7 +506,9 @@ def _subgradient(
         size = (current.value - hoped) / safe_divisor(current.gradient @ current.gradient)
         current = _evaluate(problem, current.point - size * current.gradient)
         average += (current.weights - average) * 2 / (2 + count)
-        return _Descent(current, either(current.value < best.value, current, best), average), None
+        return _Descent(
+            current, tree_where(current.value < best.value, current, best), average
+        ), None
 
     even = plain.even_weights()
     bound, point = dual(even), hessians.start()
@@ -516,7 +517,7 @@ def _subgradient(
     (_, best, average), _ = jax.lax.scan(advance, _Descent(start, start, even), counts)
 
     averaged = dual(average)
-    weights, bound = either(averaged > bound, (average, averaged), (even, bound))
+    weights, bound = tree_where(averaged > bound, (average, averaged), (even, bound))
     info = problem.info(best.point, weights, best.value - bound, jnp.int32(steps))
     checks = kernel.check_definite() | _check_finite(info.objective)
     return Picks(problem.top(problem.features @ best.point), info, checks)

@@ -12,7 +12,7 @@ from jax.scipy.special import entr
 from .._core.compilation import compiled, pad_array, padded_size, placed_like
 from .._core.inputs import Probabilities, Rows, as_matrix, as_switch, as_valid
 from .._core.status import Diagnosis
-from .._core.tracing import is_sharded, is_staged, is_traced
+from .._core.tracing import is_sharded, is_traced, is_under_jit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +81,7 @@ def _importance(
     table = kind.as_table(probabilities)
     size, mask = len(table), as_valid(valid, len(table))
     mask = np.ones(size, bool) if mask is None else mask
-    plain = not (is_traced(table, mask) or is_staged())
+    plain = not (is_traced(table, mask) or is_under_jit())
     rows = padded_size(size, 1, table) if plain and not is_sharded(table, mask) else size
     importance, diagnosis = _measure(
         measure, kind, *(pad_array(x, (0,), size, rows) for x in (table, mask))
@@ -99,7 +99,7 @@ def _measure(
     valid: jax.Array,
 ) -> tuple[jax.Array, Diagnosis]:
     rows = Rows(len(valid), valid, probabilities.dtype)
-    probabilities, diagnosis = kind.admit(probabilities, "probabilities", rows)
+    probabilities, diagnosis = kind.validate(probabilities, "probabilities", rows)
     if isinstance(kind, _Sigmoids):
         importance = measure(jnp.stack([1 - probabilities, probabilities], axis=-1)).sum(axis=1)
     else:

@@ -15,7 +15,7 @@ import numpy as np
 from .._core.compilation import compiled
 from .._core.progress import progress_bar
 from .._core.status import Diagnosis, Status, require
-from .._core.tracing import is_staged
+from .._core.tracing import is_under_jit
 from ._batches import CHUNK, draw, draw_chunk
 from ._sampler import Sampler
 
@@ -41,7 +41,7 @@ def run(
     state = _with_settled_types(update, state, sampler.k)
     # Under `jit` a Python loop would be unrolled into one huge program. Under `vmap` or `grad`
     # alone it is not, so those take the loop below.
-    if is_staged() or not steps:
+    if is_under_jit() or not steps:
 
         def draw_and_step(state: State, step: jax.Array) -> tuple[State, Any]:
             batch = draw(sampler, key, step)

@@ -77,7 +77,7 @@ class Weighted(Sampler):
 def _with_tree(weights: jax.Array, valid: jax.Array, k: int) -> Weighted:
     """The sampler with its tree of sums. The leaves are padded with zeros to a power of two."""
     size = len(weights)
-    weights, diagnosis = Importance().admit(weights, "weights", Rows(size, valid, weights.dtype))
+    weights, diagnosis = Importance().validate(weights, "weights", Rows(size, valid, weights.dtype))
     # Divide by the largest weight, so that no sum overflows. It is done as two divisions by the
     # square root, since XLA multiplies by the reciprocal, and a huge weight's is flushed to 0.
     shares = rescale(weights, jnp.sqrt(weights.max()), -2)

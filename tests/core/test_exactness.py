@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxsel._constraints import times_power_of_two
-from jaxsel._neighbors import side_by_side
+from jaxsel._neighbors import concurrently
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -24,4 +24,4 @@ def test_powers_of_two_are_exact_and_use_no_pow(dtype, rng, x64):
 def test_threads_follow_the_cores_that_the_process_may_use(cores, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 64)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(cores)), raising=False)
-    assert len(set(side_by_side(threading.get_ident, threading.get_ident))) == cores
+    assert len(set(concurrently(threading.get_ident, threading.get_ident))) == cores

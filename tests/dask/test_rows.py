@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster
 
 import jaxsel
 from jaxsel import SelectionError
-from jaxsel._neighbors import side_by_side
+from jaxsel._neighbors import concurrently
 
 SIZE, SHARDS, THRESHOLD = 480, 12, 0.999
 RNG = np.random.default_rng(0)
@@ -107,7 +107,7 @@ def test_a_reordered_frame_gives_the_right_rows_or_is_refused(folder, scheduler)
 
 def test_a_task_on_a_worker_starts_no_threads(cluster):
     def threads():
-        return len(set(side_by_side(threading.get_ident, threading.get_ident)))
+        return len(set(concurrently(threading.get_ident, threading.get_ident)))
 
     with Client(cluster) as client:
         assert client.submit(threads).result() == 1

@@ -10,14 +10,14 @@ from sklearn.neighbors import NearestNeighbors
 
 import jaxsel
 from jaxsel import SelectionError, Status, kernels
-from jaxsel._neighbors import nearest
+from jaxsel._neighbors import nearest_neighbors
 from tests.graph.pools import POINTS, SIZE
 
 
 def test_cells_find_the_neighbours_among_other_rows():
     queries, listed = POINTS[::-1] + 0.1, np.arange(SIZE) % 8 > 0
     asking = np.arange(SIZE) >= 10
-    found = nearest(jax.device_put(queries), jax.device_put(POINTS), 30, asking, listed)
+    found = nearest_neighbors(jax.device_put(queries), jax.device_put(POINTS), 30, asking, listed)
     assert np.all(found.indices[:10] == SIZE)
     assert listed[found.indices[10:]].all()
     _, places = NearestNeighbors(n_neighbors=5).fit(POINTS[listed]).kneighbors(queries[10:])

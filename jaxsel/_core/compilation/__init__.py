@@ -21,10 +21,10 @@ from ._memory import OverLimit, reserve
 from ._meshes import shard_size
 from ._programs import compiled, numerical_settings, sends_to_device, stage
 from ._xla import (
+    behind_barrier,
     entry,
     largest,
     longest_axis,
-    opaque,
     peak_along,
     quick_options,
     running_totals,

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 import jax
 import jax.numpy as jnp
 
-from ..tracing import is_staged, is_traced
+from ..tracing import is_traced, is_under_jit
 from ._meshes import shard_size
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ def quick_options(*arguments: Any, work: Work | None = None) -> dict[str, Any] |
         work = "medium"
     elif work is not None and longest_axis(leaves) >= _HEAVY_AXIS:
         work = "heavy"
-    if work is None or jax.default_backend() != "cpu" or is_traced(leaves) or is_staged():
+    if work is None or jax.default_backend() != "cpu" or is_traced(leaves) or is_under_jit():
         return None
     options = _OPTIONS[work].items()
     return {name: x for name, x in options if name not in _SET_BY_CALLER and _is_option(name)}
@@ -61,7 +61,7 @@ def longest_axis(leaves: list[Any]) -> int:
     return max((size for leaf in leaves for size in getattr(leaf, "shape", ())), default=0)
 
 
-def opaque(tree: T) -> T:
+def behind_barrier(tree: T) -> T:
     """The same arrays, behind a barrier across which XLA may not rearrange arithmetic.
 
     Each array has its own barrier, since one for all crashes XLA when they are sharded.
@@ -81,7 +81,7 @@ def peak_along(values: jax.Array, axis: int) -> tuple[jax.Array, jax.Array]:
 
 def top_along_rows(scores: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
     """`jax.lax.top_k`. If a later step drops or slices a result, XLA sorts whole rows instead."""
-    return opaque(jax.lax.top_k(scores, count))
+    return behind_barrier(jax.lax.top_k(scores, count))
 
 
 def entry(array: jax.Array, index: jax.Array) -> jax.Array:

@@ -4,7 +4,7 @@ An argument passes through two steps:
 
 1. `read` puts in the default, and `convert` checks the type and the shape. Those are known even
    under `jit`, so a fault is raised at once.
-2. `admit` checks the values, which may be traced, and so gives a `Diagnosis` in place of raising.
+2. `validate` checks the values, which may be traced, so it gives a `Diagnosis` and never raises.
    It also gives the argument its final form: in the data's precision, and harmless in the padding.
 """
 
@@ -52,7 +52,7 @@ class Keyword(abc.ABC):
     def convert(self, value: Any, name: str, size: int) -> Any:
         """Check the type and the shape, which are known under `jit` too, and return the value."""
 
-    def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
+    def validate(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
         """Check the numbers. Returns the value that the method is given, and the diagnosis."""
         return value, healthy()
 
@@ -125,7 +125,7 @@ class Real(Keyword):
             )
         return array
 
-    def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
+    def validate(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
         xp = namespace(value, rows.valid)
         with np.errstate(all="ignore"):
             value = self._masked(value.astype(rows.dtype), rows.valid)
@@ -139,7 +139,7 @@ class Real(Keyword):
     def check(self, value: Any, name: str, dtype: Any) -> None:
         """Raise at once if a number that is not traced is out of range."""
         if value is not None and not is_traced(value):
-            self.admit(np.asarray(value), name, Rows(0, None, np.dtype(dtype)))[1].report()
+            self.validate(np.asarray(value), name, Rows(0, None, np.dtype(dtype)))[1].report()
 
     def _masked(self, value: Any, valid: Any) -> Any:
         """The value, with harmless numbers in the rows that are not `valid`, if it has rows."""
@@ -216,7 +216,7 @@ class Subset(Keyword):
     def convert(self, value: Any, name: str, size: int) -> Any:
         return as_indices(value, size, name)
 
-    def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
+    def validate(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
         check, size = check_indices(value, rows.size, name), len(rows.valid)
         if namespace(value, rows.valid) is np:
             value = np.where(value < rows.size, value, size)
@@ -254,7 +254,7 @@ class Parameters(Keyword):
 
         return map_marked(as_leaf, value)
 
-    def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
+    def validate(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
         def masked(leaf: Any, mark: Mark) -> Any:
             if is_sparse(leaf):
                 xp, entries = namespace(leaf, rows.valid), leaf.data.astype(rows.dtype)

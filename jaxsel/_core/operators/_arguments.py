@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..compilation import compiled, opaque
+from ..compilation import behind_barrier, compiled
 from ..inputs import Keyword, Rows, as_array, as_real, is_frame_or_column, is_jax_sparse, is_sparse
 from ..records import with_fields
 from ..status import Diagnosis, SelectionError, warn
@@ -71,7 +71,7 @@ class Companion(Keyword):
             raise SelectionError(f"{name} has {value.size} items, but the data has {size}.")
         return value
 
-    def admit(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
+    def validate(self, value: Any, name: str, rows: Rows) -> tuple[Any, Diagnosis]:
         operator, _, diagnosis = bind_compiled(value, rows.valid, True)
         return operator, jax.device_get(diagnosis) if namespace(rows.valid) is np else diagnosis
 
@@ -83,7 +83,7 @@ def bind_compiled(kernel: Kernel, valid: jax.Array, keep: bool) -> Bound:
     Without `keep` it only checks the rows, and the operator is a stand-in of zeros.
     """
     # XLA would fold constants of the caller's `jit` into n × n arrays, for minutes.
-    operator, empty, diagnosis = bind(*opaque((kernel, valid)))
+    operator, empty, diagnosis = bind(*behind_barrier((kernel, valid)))
     return Bound(
         operator if keep else DenseProducts(jnp.zeros((len(valid), 0), operator.dtype)),
         empty,

@@ -163,7 +163,7 @@ class _Multiple(Kernel):
 
     def _bind(self, valid: jax.Array) -> Bound:
         base, empty, diagnosis = self.base._bind(valid)
-        factor, in_range = _FACTOR.admit(
+        factor, in_range = _FACTOR.validate(
             self.factor, _FACTOR_NAME, Rows(self.size, valid, base.dtype)
         )
         operator = Scaled(base, jnp.full(self.size, jnp.sqrt(factor)))
