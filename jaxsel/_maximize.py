@@ -123,9 +123,11 @@ class _NoKernel:
 
 
 @selector(slots=True, objective=Parameters(), has_kernel=Switch(), constraints=Constraints())
-def _maximize(kernel: Any, pool: Pool, k: int, *, objective: Objective, has_kernel: bool) -> Picks:
+def _maximize(
+    kernel: Any, pool: Pool, slots: int, *, objective: Objective, has_kernel: bool
+) -> Picks:
     kernel = kernel if has_kernel else _NoKernel(kernel)
-    return greedy(objective, kernel, pool, k)
+    return greedy(objective, kernel, pool, slots)
 
 
 @selector(
@@ -136,7 +138,7 @@ def _maximize(kernel: Any, pool: Pool, k: int, *, objective: Objective, has_kern
     most_labeled=Count(),
 )
 def _smoothed(
-    kernel: Any, pool: Pool, k: int, *, key: jax.Array, has_kernel: bool, **options: Any
+    kernel: Any, pool: Pool, slots: int, *, key: jax.Array, has_kernel: bool, **options: Any
 ) -> Picks:
     kernel = kernel if has_kernel else _NoKernel(kernel)
-    return smoothed_greedy(kernel=kernel, pool=pool, k=k, key=key, **options)
+    return smoothed_greedy(kernel=kernel, pool=pool, slots=slots, key=key, **options)

@@ -39,11 +39,11 @@ def uniform(
 
 
 @selector(cost=1, slots=True, reads_kernel=False, constraints=Constraints())
-def _uniform(kernel: Operator, pool: Pool, k: int, *, key: jax.Array) -> jax.Array:
+def _uniform(kernel: Operator, pool: Pool, slots: int, *, key: jax.Array) -> jax.Array:
     # Sort the candidates first, in the order of a random 64-bit number for each row, and take the
     # first k that the constraints allow. The number is two 32-bit words, since in a large pool one
     # word would tie.
     first, second = bits_at(key, jnp.arange(kernel.size))
     order = jnp.arange(kernel.size, dtype=jnp.int32)
     order = jax.lax.sort((~pool.candidates, first, second, order), num_keys=3)[-1]
-    return order[:k] if pool.limits is None else first_allowed(order, pool, k)
+    return order[:slots] if pool.limits is None else first_allowed(order, pool, slots)

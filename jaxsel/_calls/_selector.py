@@ -88,8 +88,9 @@ class Selector:
 def staged(bind: Any = None, /, **keywords: Keyword) -> Callable[[Callable[..., Picks]], Method]:
     """A decorator that makes a selector's function a `Method` that runs as a series of stages.
 
-    The function gets k rounded up, and reads the true one from `pool.k`. `bind`, if given, makes
-    its operator from the data and the mask of valid rows. `keywords` are the kinds of its keywords.
+    The function gets `slots`, which is k rounded up, and reads the true k from `pool.k`. `bind`, if
+    given, makes its operator from the data and the mask of valid rows. `keywords` are the kinds of
+    its keywords.
     """
     return lambda function: Method(
         function, keywords, 1, slots=coarse_slots, staged=True, bind=bind

@@ -39,12 +39,12 @@ def smoothed_greedy(
     objective: Objective,
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     key: jax.Array,
     temperature: jax.Array,
     most_labeled: int,
 ) -> Picks:
-    """Draw k candidates in turn, each from softmax(gains / temperature) over those left.
+    """Draw `slots` candidates in turn, each from softmax(gains / temperature) over those left.
 
     The labelled rows are added first. `most_labeled` is a static bound on their number.
     """
@@ -67,7 +67,7 @@ def smoothed_greedy(
         return after, (pick, entry(gains, pick), entry(log_chances, pick))
 
     start = _with_labeled(objective, kernel, pool, most_labeled), pool.candidates
-    quantiles = uniforms_at(key, jnp.arange(k), temperature.dtype)
+    quantiles = uniforms_at(key, jnp.arange(slots), temperature.dtype)
     indices, gains, log_chances = jax.lax.scan(step, start, quantiles)[1]
     return Picks(indices, SmoothedInfo(gains, log_chances.sum()), check_gains(gains + log_chances))
 

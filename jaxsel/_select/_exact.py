@@ -34,8 +34,10 @@ _DIGITS = 16  # bits of a reach that are found: the 8 of a float32's exponent, a
 
 
 @selector(slots=True, importance=Importance(), constraints=Constraints())
-def select_exactly(kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None) -> Picks:
-    """Steps 1 to 4. `k` is the padded number of slots, and `pool.k` the true number of picks."""
+def select_exactly(
+    kernel: Operator, pool: Pool, slots: int, *, importance: jax.Array | None
+) -> Picks:
+    """Steps 1 to 4. The result has length `slots`, and its first `pool.k` entries are picks."""
     reserve_square(4, kernel, "select")
     # Empty rows are left out, or each would be a near neighbour of everything.
     active = pool.active
@@ -63,7 +65,7 @@ def select_exactly(kernel: Operator, pool: Pool, k: int, *, importance: jax.Arra
         return Votes(-distances[items], agreement[items])
 
     coverage = Coverage(weights, -reach, floor=-_WORST)
-    start = greedy(coverage, Stored(agreement), pool, k).indices
+    start = greedy(coverage, Stored(agreement), pool, slots).indices
     picks = improve(votes, weights, pool, start)
     picks = balance(picks, replacements(votes, weights, pool, picks), components, weights)
     indices, gains = in_order(votes, weights, pool, picks)

@@ -53,16 +53,16 @@ _LEAST_WORTH = 1e-6  # added to every edge's worth, since 0 means that there is 
 
 @staged(bind_points, importance=Importance(), constraints=Constraints())
 def select_on_graph(
-    kernel: Operator, pool: Pool, k: int, *, key: Any = None, importance: jax.Array | None
+    kernel: Operator, pool: Pool, slots: int, *, key: Any = None, importance: jax.Array | None
 ) -> Picks:
-    """Steps 1 to 4. `k` is the padded number of slots, and `pool.k` the true number of picks."""
+    """Steps 1 to 4. The result has length `slots`, and its first `pool.k` entries are picks."""
     points, rate = points_of(kernel)
     merged = merge_copies(points, pool, importance)
     graph, found = concurrently(partial(neighborhoods, key=key), _clusters, points, pool, merged)
     clusters, landmarks = found
     edges, weights = _agreement(graph, clusters, rate, merged, pool, importance)
     del merged, found, clusters
-    greedy = cover(edges, pool, graph.priority, k, ROUGH)
+    greedy = cover(edges, pool, graph.priority, slots, ROUGH)
 
     def improved() -> jax.Array:
         picks = swap(edges, pool, greedy, C.SWAP_ROUNDS)
@@ -77,7 +77,7 @@ def select_on_graph(
 def select_on_given_graph(
     kernel: SparseSimilarities,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     key: Any = None,
     importance: jax.Array | None,
@@ -85,7 +85,7 @@ def select_on_given_graph(
 ) -> Picks:
     """Greedy coverage of the caller's graph, with each row's similarities on one scale."""
     edges = _rescaled(kernel.edges).weighted(importance)
-    return cover_given(edges, pool, key, k, SEQUENTIAL if exact else ROUGH)
+    return cover_given(edges, pool, key, slots, SEQUENTIAL if exact else ROUGH)
 
 
 @stage()

@@ -92,20 +92,20 @@ def _contrasts(lists: TopRows, to_labeled: jax.Array, targets: jax.Array) -> jax
 
 
 @staged(importance=Importance(), constraints=Constraints())
-def serve(kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None) -> Picks:
-    """Steps 1 to 4. `k` is the padded number of slots, and `pool.k` the true number of picks."""
-    slots, targets = coarse_slots(k), fine_slots(len(pool.targets))
+def serve(kernel: Operator, pool: Pool, slots: int, *, importance: jax.Array | None) -> Picks:
+    """Steps 1 to 4. The result has length `slots`, and its first `pool.k` entries are picks."""
+    rounded, targets = coarse_slots(slots), fine_slots(len(pool.targets))
     # Enough for each target's share of the picks, or for a pick to be on many targets' lists.
-    shared = min(2 ** (kernel.size - 1).bit_length() // slots, _MOST_ENTRIES // targets)
-    shared = shared if targets > slots else 0
-    listed = max(_FEWEST_LISTED, math.ceil(LISTED_FOR_EACH_PICK * slots / targets), shared)
+    shared = min(2 ** (kernel.size - 1).bit_length() // rounded, _MOST_ENTRIES // targets)
+    shared = shared if targets > rounded else 0
+    listed = max(_FEWEST_LISTED, math.ceil(LISTED_FOR_EACH_PICK * rounded / targets), shared)
     lists = top_rows(kernel, pool.targets, pool.candidates, listed, by_distance=True)
-    return _serve(kernel, pool, k, importance, lists)
+    return _serve(kernel, pool, slots, importance, lists)
 
 
-@compiled("k", quick=True)
+@compiled("slots", quick=True)
 def _serve(
-    kernel: Operator, pool: Pool, k: int, importance: jax.Array | None, lists: TopRows
+    kernel: Operator, pool: Pool, slots: int, importance: jax.Array | None, lists: TopRows
 ) -> Picks:
     size, rows, among = kernel.size, jnp.arange(kernel.size), kernel
     # The kernel among some sparse rows is dense, and a pass over all of them is cheap.
@@ -118,7 +118,9 @@ def _serve(
         _distances_to(kernel, pool.labeled),
     )
     worth = _contrasts(lists, to_labeled, pool.targets)
-    return greedy(_Service(lists, weights, worth, to_labeled[rows], among, places), kernel, pool, k)
+    return greedy(
+        _Service(lists, weights, worth, to_labeled[rows], among, places), kernel, pool, slots
+    )
 
 
 def _distances_to(kernel: Operator, labeled: jax.Array) -> jax.Array:

@@ -98,20 +98,20 @@ def _bind(source: Any, valid: jax.Array) -> Bound:
 def _survey(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     key: jax.Array,
     probabilities: jax.Array | None,
     importance: jax.Array | None,
 ) -> Picks:
-    """Steps 1 to 6. `k` is the padded number of slots, and `pool.k` the true number of picks."""
+    """Steps 1 to 6. The result has length `slots`, and its first `pool.k` entries are picks."""
     # Not `pool.candidates`, which leaves out empty rows: an estimate has to speak for those too.
     candidates = pool.valid & ~pool.labeled
     on_graph = isinstance(kernel, SparseSimilarities)
     points = _graph_points(kernel) if on_graph else points_of(kernel)[0]
     anchors = anchors_of(points, candidates)
     arranged = _arrange(anchors, candidates, pool.k, probabilities, importance)
-    return _sample(key, *arranged, _fingerprint(points, candidates), pool.k, k)
+    return _sample(key, *arranged, _fingerprint(points, candidates), pool.k, slots)
 
 
 _SURVEY = Selector(_survey, Gaussian)

@@ -109,9 +109,9 @@ def facility_location(
 
 @selector(slots=True, importance=Importance(), constraints=Constraints())
 def _facility_location(
-    kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None
+    kernel: Operator, pool: Pool, slots: int, *, importance: jax.Array | None
 ) -> Picks:
-    return _cover(greedy, kernel, pool, k, importance)
+    return _cover(greedy, kernel, pool, slots, importance)
 
 
 @selector(
@@ -120,7 +120,7 @@ def _facility_location(
 def _smoothed(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     key: jax.Array,
     importance: jax.Array | None,
@@ -128,14 +128,14 @@ def _smoothed(
     most_labeled: int,
 ) -> Picks:
     search = partial(smoothed_greedy, key=key, temperature=temperature, most_labeled=most_labeled)
-    return _cover(search, kernel, pool, k, importance)
+    return _cover(search, kernel, pool, slots, importance)
 
 
 def _cover(
     search: Callable[[Coverage, Operator, Pool, int], Picks],
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     importance: jax.Array | None,
 ) -> Picks:
     """The picks of a greedy `search` on the whole matrix of similarities."""
@@ -147,7 +147,7 @@ def _cover(
     # negative, so that negative similarities count too. With nothing labelled, that starting value
     # is added to the first gain below, so that the gains sum to the objective.
     floor = jnp.minimum(similarity.min(), -shift)
-    picks = search(Coverage(weights, similarity @ weights, floor), Stored(similarity), pool, k)
+    picks = search(Coverage(weights, similarity @ weights, floor), Stored(similarity), pool, slots)
     gains = picks.info.gains.at[0].add(
         jnp.where(pool.labeled.any(), 0, (floor + shift) * weights.sum())
     )

@@ -35,9 +35,9 @@ class _Traversal(NamedTuple):
 
 
 @staged()
-def in_batches(kernel: Operator, pool: Pool, k: int) -> Picks:
+def in_batches(kernel: Operator, pool: Pool, slots: int) -> Picks:
     """`k_center`'s picks, by rounds of the three steps above."""
-    start, centers = _start(kernel, pool, k)
+    start, centers = _start(kernel, pool, slots)
     state = start.nearest, centers
     nearest, _ = repeat(_absorb, lambda x: x[1].sum(), state, kernel, title="Labelled rows")
     end = repeat(_round, lambda x: x.wanted, start._replace(nearest=nearest), kernel, title="Picks")

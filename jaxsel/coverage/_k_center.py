@@ -94,8 +94,8 @@ class _Farthest(Objective):
 
 
 @selector(cost=1, slots=True, constraints=Constraints())
-def _k_center(kernel: Operator, pool: Pool, k: int) -> Picks:
-    return greedy(_Farthest(from_mean(kernel, pool)), kernel, pool, k)
+def _k_center(kernel: Operator, pool: Pool, slots: int) -> Picks:
+    return greedy(_Farthest(from_mean(kernel, pool)), kernel, pool, slots)
 
 
 _PATHS = Paths(

@@ -82,29 +82,31 @@ def _is_quick(size: int, k: int) -> bool:
 def _kmeans(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     key: jax.Array,
     importance: jax.Array | None,
     tol: jax.Array,
     max_steps: int,
 ) -> Picks:
-    reserve(4, (kernel.size, k), kernel.dtype, "k-means", "Choose in rounds, with a smaller k.")
+    reserve(4, (kernel.size, slots), kernel.dtype, "k-means", "Choose in rounds, with a smaller k.")
     weights = pool.valid.astype(kernel.dtype) if importance is None else importance
     to_labeled = distances_to(kernel, pool.labeled)
-    seeds, _ = seed_centers(kernel, pool, to_labeled, weights, weights, _quantiles(key, pool.k, k))
-    used = jnp.arange(k) < pool.k
+    seeds, _ = seed_centers(
+        kernel, pool, to_labeled, weights, weights, _quantiles(key, pool.k, slots)
+    )
+    used = jnp.arange(slots) < pool.k
 
     def assign(members: jax.Array, before: jax.Array, steps: jax.Array) -> Clustering:
         distances = jnp.where(used, kernel.distances_to_means(members), jnp.inf)
         nearest = distances.min(axis=1)
-        clusters = jnp.where(pool.valid & (nearest < to_labeled), distances.argmin(axis=1), k)
+        clusters = jnp.where(pool.valid & (nearest < to_labeled), distances.argmin(axis=1), slots)
         inertia = weights @ jnp.minimum(nearest, to_labeled)
         return Clustering(members, clusters, distances, inertia, before - inertia, steps)
 
     def step(state: Clustering) -> Clustering:
-        """Move each centre to its rows' mean, as weights of shape (n, k), and assign again."""
-        members = weights[:, None] * (state.clusters[:, None] == jnp.arange(k))
+        """Move each centre to its rows' mean, as weights of shape (n, slots), and assign again."""
+        members = weights[:, None] * (state.clusters[:, None] == jnp.arange(slots))
         masses = members.sum(axis=0)
         members = jnp.where(masses > 0, members / safe_divisor(masses), state.centers)
         return assign(members, state.inertia, state.steps + 1)
@@ -118,9 +120,11 @@ def _kmeans(
         distances = end.distances.T[order]
         offset = jnp.minimum(kernel.diagonal()[seeds[order]] / 10, 10 * distances.min(axis=1))
         closeness = -(distances + offset[:, None])
-        return greedy_steps(lambda slot: closeness[slot], lambda slot, _: slot + 1, 0, pool, k)[0]
+        return greedy_steps(lambda slot: closeness[slot], lambda slot, _: slot + 1, 0, pool, slots)[
+            0
+        ]
 
-    return conclude(end, nearest_items, pool, weights, k, tol, max_steps)
+    return conclude(end, nearest_items, pool, weights, slots, tol, max_steps)
 
 
 def _quantiles(key: jax.Array, k: jax.Array, slots: int) -> jax.Array:

@@ -103,5 +103,5 @@ class _LargestCluster(Objective):
 
 
 @selector(partial(Linear, center=True), cost=1, slots=True, constraints=Constraints())
-def _lcmd(kernel: Operator, pool: Pool, k: int) -> Picks:
-    return greedy(_LargestCluster(from_mean(kernel, pool), pool.candidates), kernel, pool, k)
+def _lcmd(kernel: Operator, pool: Pool, slots: int) -> Picks:
+    return greedy(_LargestCluster(from_mean(kernel, pool), pool.candidates), kernel, pool, slots)

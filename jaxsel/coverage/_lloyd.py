@@ -100,7 +100,7 @@ def conclude(
     pick: Callable[[jax.Array], jax.Array],
     pool: Pool,
     weights: jax.Array,
-    k: int,
+    slots: int,
     tol: jax.Array,
     max_steps: int,
 ) -> Picks:
@@ -108,12 +108,12 @@ def conclude(
 
     `pick(order)` takes the clusters' numbers in that order, and gives a row for each.
     """
-    masses = jax.ops.segment_sum(weights, end.clusters, k)
+    masses = jax.ops.segment_sum(weights, end.clusters, slots)
     order = jnp.argsort(-masses)
-    slots = jnp.append(jnp.argsort(order), pool.k).astype(jnp.int32)
+    slot_of = jnp.append(jnp.argsort(order), pool.k).astype(jnp.int32)
     converged = ~(end.progress > tol * end.inertia)
     outcome = check_solver(end.inertia, converged, end.steps, max_steps, "Rescale the data")
-    info = KmeansInfo(slots[end.clusters], end.inertia, end.steps)
+    info = KmeansInfo(slot_of[end.clusters], end.inertia, end.steps)
     return Picks(pick(order), info, outcome, informative=masses[order] > 0)
 
 
@@ -121,7 +121,7 @@ def conclude(
 def kmeans_in_cells(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     key: jax.Array,
     importance: jax.Array | None,
@@ -129,11 +129,11 @@ def kmeans_in_cells(
     max_steps: int,
 ) -> Picks:
     """`kmeans` for many centres, by steps 1 to 4 above."""
-    points, active, used = points_of(kernel)[0], pool.active, jnp.arange(k) < pool.k
+    points, active, used = points_of(kernel)[0], pool.active, jnp.arange(slots) < pool.k
     merged = merge_copies(points, pool, importance, ONE_RADIUS, ONE_RADIUS)
     graph = neighborhoods(points, pool, merged, key)
     del merged
-    seeds = cover(_savings(graph), pool, graph.priority, k, ROUGH)
+    seeds = cover(_savings(graph), pool, graph.priority, slots, ROUGH)
     del graph
     weights = active.astype(points.dtype) * (1 if importance is None else importance)
     asking = active & pool.labeled.any()
@@ -146,7 +146,7 @@ def kmeans_in_cells(
     def step(state: Clustering) -> Clustering:
         return assign(move_centers(points, weights, state.clusters[:, None], state.centers), state)
 
-    unknown, none = jnp.array(jnp.inf, points.dtype), jnp.full(len(points), k, jnp.int32)
+    unknown, none = jnp.array(jnp.inf, points.dtype), jnp.full(len(points), slots, jnp.int32)
     start = Clustering(points[seeds], none, weights, unknown, unknown, jnp.int32(-1))
     end = lloyd(step, assign(start.centers, start), tol, max_steps)
     return _conclude(end, pool, weights, tol, max_steps)
@@ -177,13 +177,15 @@ def _assign(
     The search may miss a row's present centre, so a row moves only if the found one is nearer.
     `to_labeled` holds each row's squared distance from the nearest labelled row.
     """
-    k, found = len(centers), found[:, 0]
+    slots, found = len(centers), found[:, 0]
     old, new = (
-        jnp.where(homes < k, jnp.sum((points - centers[homes]) ** 2, axis=1), jnp.inf)
+        jnp.where(homes < slots, jnp.sum((points - centers[homes]) ** 2, axis=1), jnp.inf)
         for homes in (before.clusters, found)
     )
     distances = jnp.minimum(jnp.minimum(old, new), to_labeled)
-    clusters = jnp.where(distances < to_labeled, jnp.where(new < old, found, before.clusters), k)
+    clusters = jnp.where(
+        distances < to_labeled, jnp.where(new < old, found, before.clusters), slots
+    )
     inertia = weights @ jnp.where(weights > 0, distances, 0)
     progress = before.inertia - inertia
     return Clustering(centers, clusters, distances, inertia, progress, before.steps + 1)
@@ -194,13 +196,13 @@ def _conclude(
     end: Clustering, pool: Pool, weights: jax.Array, tol: jax.Array, max_steps: int
 ) -> Picks:
     """Step 4: pick each cluster's row that is nearest its centre, the earliest of equals."""
-    k, size = len(end.centers), len(weights)
-    least = jax.ops.segment_min(end.distances, end.clusters, k)
+    slots, size = len(end.centers), len(weights)
+    least = jax.ops.segment_min(end.distances, end.clusters, slots)
     rows = jnp.where(end.distances == least[end.clusters], jnp.arange(size), size)
-    picks = jax.ops.segment_min(rows, end.clusters, k).clip(max=size)
+    picks = jax.ops.segment_min(rows, end.clusters, slots).clip(max=size)
     # A cluster with no rows takes the unpicked candidate that is farthest from its own centre.
     spare = pool.candidates.at[picks].set(False, mode="drop")
     worst = jnp.argsort(jnp.where(spare, -end.distances, jnp.inf))
-    empty = (picks == size) & (jnp.arange(k) < pool.k)
+    empty = (picks == size) & (jnp.arange(slots) < pool.k)
     picks = jnp.where(empty, worst[jnp.cumsum(empty) - 1], picks)
-    return conclude(end, lambda order: picks[order], pool, weights, k, tol, max_steps)
+    return conclude(end, lambda order: picks[order], pool, weights, slots, tol, max_steps)

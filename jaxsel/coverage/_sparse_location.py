@@ -51,7 +51,7 @@ _WIDEST = 256  # the most edges of a row in `on_most_similar`
 def on_given_graph(
     kernel: SparseSimilarities,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     key: Any = None,
     importance: jax.Array | None,
@@ -59,12 +59,12 @@ def on_given_graph(
 ) -> Picks:
     """Greedy picks on a `kernels.Graph`. With `exact`, they are those made one at a time."""
     edges = kernel.edges.weighted(importance)
-    return cover_given(edges, pool, key, k, SEQUENTIAL if exact else FINE)
+    return cover_given(edges, pool, key, slots, SEQUENTIAL if exact else FINE)
 
 
 @staged(bind_points, importance=Importance(), constraints=Constraints())
 def on_nearest(
-    kernel: Operator, pool: Pool, k: int, *, key: Any = None, importance: jax.Array | None
+    kernel: Operator, pool: Pool, slots: int, *, key: Any = None, importance: jax.Array | None
 ) -> Picks:
     """Greedy picks on a graph of neighbours, for a Gaussian or a cosine kernel.
 
@@ -74,7 +74,7 @@ def on_nearest(
     merged = merge_copies(points, pool, importance, ONE_RADIUS, ONE_RADIUS)
     graph = neighborhoods(points, pool, merged, key)
     del merged
-    picks = cover(_beyond_reach(graph, rate), pool, graph.priority, k, FINE)
+    picks = cover(_beyond_reach(graph, rate), pool, graph.priority, slots, FINE)
     on_merit = graph.on_merit
     del graph
     # Gains come from each row's nearest picks, in reach or not, so they sum to the objective.
@@ -123,12 +123,12 @@ def _whole(
 
 @staged(importance=Importance(), constraints=Constraints())
 def on_most_similar(
-    kernel: Operator, pool: Pool, k: int, *, key: Any = None, importance: jax.Array | None
+    kernel: Operator, pool: Pool, slots: int, *, key: Any = None, importance: jax.Array | None
 ) -> Picks:
     """Greedy picks on each row's 256 most similar rows, for any kernel. It takes time n²."""
     similar = top_rows(kernel, jnp.arange(kernel.size), pool.active, _WIDEST)
     above, whole = _above_least(similar, pool)
-    picks = cover(above.weighted(importance), pool, random_priority(pool, key), k, FINE)
+    picks = cover(above.weighted(importance), pool, random_priority(pool, key), slots, FINE)
     return with_gains(whole.weighted(importance), pool, picks)
 
 

@@ -67,22 +67,22 @@ class _TargetCoverage(Objective):
 
 @staged(importance=Importance(), constraints=Constraints(), exact=Switch())
 def cover_target(
-    kernel: Operator, pool: Pool, k: int, *, importance: jax.Array | None, exact: bool
+    kernel: Operator, pool: Pool, slots: int, *, importance: jax.Array | None, exact: bool
 ) -> Picks:
     targets = fine_slots(len(pool.targets))
-    shared = math.ceil(_LISTED_FOR_EACH_PICK * coarse_slots(k) / targets)
+    shared = math.ceil(_LISTED_FOR_EACH_PICK * coarse_slots(slots) / targets)
     listed = kernel.size if exact else max(EXACT_PAIRS // targets, shared, _FEWEST_LISTED)
     way_out = "Pass exact=False, or fewer target rows."
     reserve(6, (len(pool.targets), listed), kernel.dtype, "Covering the target", way_out)
     lists = top_rows(kernel, pool.targets, pool.candidates, listed)
     return _cover(
-        kernel, pool, k, importance, lists, top_rows(kernel, pool.targets, pool.labeled, 1)
+        kernel, pool, slots, importance, lists, top_rows(kernel, pool.targets, pool.labeled, 1)
     )
 
 
-@compiled("k", quick=True)
+@compiled("slots", quick=True)
 def _cover(
-    kernel: Operator, pool: Pool, k: int, importance: Any, lists: TopRows, to_labeled: TopRows
+    kernel: Operator, pool: Pool, slots: int, importance: Any, lists: TopRows, to_labeled: TopRows
 ) -> Picks:
     """Steps 2 and 3. `to_labeled` lists each target row's most similar labelled row."""
     weights = target_weights(pool, importance, kernel.dtype)
@@ -90,7 +90,7 @@ def _cover(
     lowest = jnp.where(jnp.isfinite(lowest), lowest, 0)
     labeled = to_labeled.scores[:, 0]
     floor = jnp.maximum(labeled, lowest)
-    picks = greedy(_TargetCoverage(lists, weights, floor), kernel, pool, k)
+    picks = greedy(_TargetCoverage(lists, weights, floor), kernel, pool, slots)
     # The search counted gains from `floor`. Add to the first pick's gain what lies below that and
     # above what the labelled rows gave.
     below = jnp.where(pool.labeled.any(), floor - jnp.maximum(labeled, -1e30), floor)

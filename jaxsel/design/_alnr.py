@@ -124,7 +124,7 @@ def alnr(
 def _alnr(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     sparsity: jax.Array | None,
     locality: jax.Array | None,
@@ -150,7 +150,7 @@ def _alnr(
     converged = point.gap <= tol * point.objective
     diagnosis |= check_solver(point.objective, converged, steps, max_steps, "Raise sparsity")
     reach = problem.factor @ shortened(point.residual)
-    indices = read_out(point.weights, point.worth, reach, pool, k, refine)
+    indices = read_out(point.weights, point.worth, reach, pool, slots, refine)
     info = AlnrInfo(
         weights=point.weights,
         objective=point.objective * unit,

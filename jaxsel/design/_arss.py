@@ -130,7 +130,7 @@ def arss(
 def _arss(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     sparsity: jax.Array | None,
     power: jax.Array,
@@ -167,7 +167,7 @@ def _arss(
     reach = problem.factor @ shortened(end.code)
     rows = end.scales[:, None] * problem.factor
     weights = in_blocks(lambda i: jnp.abs(rows[i] @ end.code).sum(axis=1), len(rows), len(rows))
-    indices = read_out(weights, jnp.zeros_like(weights), reach, pool, k, refine)
+    indices = read_out(weights, jnp.zeros_like(weights), reach, pool, slots, refine)
     info = ArssInfo(weights, objective * unit**power, end.steps, sparsity * unit**power, power)
     return Picks(indices, info, diagnosis, problem.approximate)
 

@@ -127,7 +127,7 @@ def cted(
 def _cted(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     sparsity: jax.Array | None,
     refine: bool,
@@ -139,7 +139,7 @@ def _cted(
     inputs = Inputs(kernel, sparsity)
     kernel, sparsity, tol = jax.lax.stop_gradient((kernel, sparsity, tol))
     problem, diagnosis = make_problem(kernel, pool, sparsity, exact, rank)
-    return convex_picks(inputs, problem, diagnosis, pool, k, refine, tol, max_steps)
+    return convex_picks(inputs, problem, diagnosis, pool, slots, refine, tol, max_steps)
 
 
 def convex_picks(
@@ -147,7 +147,7 @@ def convex_picks(
     problem: Problem,
     diagnosis: Diagnosis,
     pool: Pool,
-    k: int,
+    slots: int,
     refine: bool,
     tol: jax.Array,
     max_steps: int,
@@ -175,7 +175,7 @@ def convex_picks(
         sparsity=rescale(optimum.sparsity, unit, 2),
         diversity=rescale(optimum.diversity, unit, 3),
     )
-    indices = read_out(point.x, point.worth, point.reach, pool, k, refine)
+    indices = read_out(point.x, point.worth, point.reach, pool, slots, refine)
     return Picks(indices, info, diagnosis, problem.approximate)
 
 

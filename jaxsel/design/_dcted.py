@@ -209,7 +209,7 @@ class _Descent(NamedTuple):
 def _dcted(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     sparsity: jax.Array | None,
     diversity: jax.Array | None,
@@ -233,7 +233,7 @@ def _dcted(
     )
     objective = dcted_objective(state)
     diagnosis |= check_solver(objective, error <= tol, steps, max_steps, REMEDY)
-    indices = read_out(*_for_rounding(state), pool, k, refine)
+    indices = read_out(*_for_rounding(state), pool, slots, refine)
 
     state = _in_paper_units(state, problem.unit)
     objective *= problem.unit
@@ -540,11 +540,17 @@ def _summary(state: DctedState) -> tuple[DctedInfo, tuple[jax.Array, ...], jax.A
 
 @selector(slots=True, weights=PerRow(), worth=PerRow(), refine=Switch(True))
 def _round(
-    directions: Operator, pool: Pool, k: int, *, weights: jax.Array, worth: jax.Array, refine: bool
+    directions: Operator,
+    pool: Pool,
+    slots: int,
+    *,
+    weights: jax.Array,
+    worth: jax.Array,
+    refine: bool,
 ) -> jax.Array:
     rows = directions.factor()
     assert rows is not None
-    return read_out(weights, worth, rows, pool, k, refine)
+    return read_out(weights, worth, rows, pool, slots, refine)
 
 
 def _for_rounding(state: DctedState) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -95,7 +95,7 @@ def dcted_fixed(
 def _dcted_fixed(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     sparsity: jax.Array | None,
     diversity: jax.Array | None,
@@ -122,7 +122,9 @@ def _dcted_fixed(
     else:
         diversity = rescale(diversity, problem.unit, -3)
     penalty = penalty._replace(diversity=diversity)
-    return convex_picks(inputs, problem, diagnosis, pool, k, refine, tol, max_steps, penalty, start)
+    return convex_picks(
+        inputs, problem, diagnosis, pool, slots, refine, tol, max_steps, penalty, start
+    )
 
 
 def _squared_cosine(factor: jax.Array) -> Penalty:

@@ -20,7 +20,12 @@ from ..extend import Pool, greedy
 
 
 def read_out(
-    weights: jax.Array, worth: jax.Array, directions: jax.Array, pool: Pool, k: int, refine: bool
+    weights: jax.Array,
+    worth: jax.Array,
+    directions: jax.Array,
+    pool: Pool,
+    slots: int,
+    refine: bool,
 ) -> jax.Array:
     """The picks: the top k by weight or, with `refine`, k items that cover the directions.
 
@@ -30,7 +35,7 @@ def read_out(
     """
     ranking = jnp.where(weights > 0, weights, worth - worth.max())
     if not refine:
-        return top_k(ranking, pool.candidates, pool.k, k)
+        return top_k(ranking, pool.candidates, pool.k, slots)
     size = len(weights)
     way_out = "Pass exact=False for the low-rank path, or refine=False."
     reserve(2, (size, size), weights.dtype, "Rounding by coverage", way_out)
@@ -40,7 +45,7 @@ def read_out(
         nonzero_rows & nonzero_rows[:, None], jnp.exp(directions @ directions.T - 1), 0
     )
     coverage = Coverage(nonzero_rows * pool.mass(weights.dtype), ranking)
-    return greedy(coverage, Stored(similarity), pool, k).indices
+    return greedy(coverage, Stored(similarity), pool, slots).indices
 
 
 def shortened(wide: jax.Array) -> jax.Array:

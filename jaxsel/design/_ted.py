@@ -176,7 +176,7 @@ class _VarianceReduction(Objective):
 
 
 @selector(slots=True, ridge=Real(above=0), constraints=Constraints())
-def _ted(kernel: Operator, pool: Pool, k: int, *, ridge: jax.Array | None) -> Picks:
+def _ted(kernel: Operator, pool: Pool, slots: int, *, ridge: jax.Array | None) -> Picks:
     # On a working set, a weighted sample of the rows, row i stands for m_i of them. Scaling the
     # kernel to √m G √m counts its variance m_i times. Its noise is scaled by m_i too, so that its
     # label still tells as much as one label.
@@ -193,7 +193,9 @@ def _ted(kernel: Operator, pool: Pool, k: int, *, ridge: jax.Array | None) -> Pi
     served = None if pool.targets is None else pool.reference(kernel.dtype)
     if served is not None and basis is not None:
         served = basis.T @ (served[:, None] * basis)
-    picks = greedy(_VarianceReduction(unit, noise * mass, rounding, basis, served), kernel, pool, k)
+    picks = greedy(
+        _VarianceReduction(unit, noise * mass, rounding, basis, served), kernel, pool, slots
+    )
     # The ridge keeps every gain positive, so gains cannot say which picks were informative.
     return replace(picks, info=TedInfo(picks.info.gains * unit, noise * unit), informative=None)
 

@@ -61,14 +61,14 @@ def kdpp(
 
 
 @selector(cost=3, slots=True, conditioned=Switch())
-def _kdpp(kernel: Operator, pool: Pool, k: int, *, key: jax.Array, conditioned: bool) -> Picks:
+def _kdpp(kernel: Operator, pool: Pool, slots: int, *, key: jax.Array, conditioned: bool) -> Picks:
     # On a working set, a weighted sample of the rows, `by_mass` scales the kernel to √m L √m, where
     # m is how many rows each one stands for. That multiplies det L_S by Π m_i, which makes up for
     # the chance that S is in the sample.
     spectrum, diagnosis = spectrum_of(by_mass(kernel, pool), pool, conditioned=conditioned)
-    tables = tables_of(spectrum.eigenvalues, spectrum.eigenvectors, k)
+    tables = tables_of(spectrum.eigenvalues, spectrum.eigenvectors, slots)
     checks = diagnosis | check_rank(pool.k, spectrum.eigenvalues)
-    indices, drawing = draw(spectrum._parts[:2], tables, pool.k, k, checks.usable, key)
+    indices, drawing = draw(spectrum._parts[:2], tables, pool.k, slots, checks.usable, key)
     return Picks(indices, None, checks | drawing)
 
 

@@ -157,9 +157,9 @@ class _Determinant(Objective):
 
 @selector(cost=1, slots=True, room=Count(), log_quality=LogQuality(), constraints=Constraints())
 def _dpp_map(
-    kernel: Operator, pool: Pool, k: int, *, room: int, log_quality: jax.Array | None
+    kernel: Operator, pool: Pool, slots: int, *, room: int, log_quality: jax.Array | None
 ) -> Picks:
-    shape = (min(room + k, kernel.rank_bound), kernel.size)
+    shape = (min(room + slots, kernel.rank_bound), kernel.size)
     way_out = "Lower k, pass labeled as indices, or pass a low-rank kernel (kernels.low_rank)."
     reserve(2, shape, kernel.dtype, "The Cholesky factor", way_out)
     logs, best, root = None, jnp.zeros((), kernel.dtype), jnp.ones((), kernel.dtype)
@@ -172,7 +172,7 @@ def _dpp_map(
         )
         logs = jnp.where(positive, 2 * log_quality - best, -jnp.inf)
         root = jnp.maximum(-jnp.min(logs, where=positive, initial=0) / _WIDEST_SPAN, 1)
-    picks = greedy(_Determinant(room + k, room, logs, root), kernel, pool, k)
+    picks = greedy(_Determinant(room + slots, room, logs, root), kernel, pool, slots)
     gains, tiny = picks.info.gains, jnp.finfo(kernel.dtype).tiny
     gains = jnp.where(gains > 0, root * jnp.log(gains) + best, jnp.log(tiny))
     all_absorbed = require(

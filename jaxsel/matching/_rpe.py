@@ -137,14 +137,14 @@ def rpe(
 def _rpe(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     refine: bool,
     tol: jax.Array,
     max_steps: int,
     **parameters: jax.Array,
 ) -> Picks:
-    original, count = make_problem(kernel, pool, k, **parameters), pool.valid.sum()
+    original, count = make_problem(kernel, pool, slots, **parameters), pool.valid.sum()
     plain, tol = jax.lax.stop_gradient((original, tol))
     solver = in_turn_on_cpu(partial(_solve_and_round, refine, max_steps))
     hessians = Hessians.of(whitened(plain, count))
@@ -384,13 +384,13 @@ _COEFFICIENTS = PerRow()
 def _round(
     kernel: Operator,
     pool: Pool,
-    k: int,
+    slots: int,
     *,
     coefficients: jax.Array,
     refine: bool,
     **parameters: jax.Array,
 ) -> Picks:
-    plain = make_problem(kernel, pool, k, **parameters)
+    plain = make_problem(kernel, pool, slots, **parameters)
     hessians = Hessians.of(whitened(plain, pool.valid.sum()))
     bordered = hessians.baseline(hessians.fixed_moments()).bordered
     batch = round_batch(plain, bordered, coefficients, refine)
@@ -487,9 +487,9 @@ class _Descent(NamedTuple):
 
 @selector(cost=3, slots=True, steps=Count(_SUBGRADIENT_STEPS), whiten=Switch(True), **RPE)
 def _subgradient(
-    kernel: Operator, pool: Pool, k: int, *, steps: int, whiten: bool, **parameters: jax.Array
+    kernel: Operator, pool: Pool, slots: int, *, steps: int, whiten: bool, **parameters: jax.Array
 ) -> Picks:
-    plain = make_problem(kernel, pool, k, **parameters)
+    plain = make_problem(kernel, pool, slots, **parameters)
     hessians = Hessians.of(whitened(plain, pool.valid.sum()))
     white, origin = hessians.problem, jnp.zeros_like(plain.target)
     problem = white if whiten else plain

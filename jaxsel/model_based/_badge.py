@@ -64,13 +64,13 @@ def badge(
 
 @selector(cost=1, slots=True, probabilities=Probabilities())
 def _badge(
-    kernel: Operator, pool: Pool, k: int, *, key: jax.Array, probabilities: jax.Array
+    kernel: Operator, pool: Pool, slots: int, *, key: jax.Array, probabilities: jax.Array
 ) -> Picks:
     likeliest = probabilities.argmax(axis=1, keepdims=True) == jnp.arange(probabilities.shape[1])
     gradients = Product(kernel, DenseProducts(probabilities - likeliest))
     lengths = gradients.diagonal()
     longest = jnp.arange(kernel.size) == jnp.argmax(among(pool.candidates, lengths))
-    quantiles = uniforms_at(key, jnp.arange(k)[:, None])
+    quantiles = uniforms_at(key, jnp.arange(slots)[:, None])
     to_labeled, weights = distances_to(gradients, pool.labeled), pool.valid.astype(kernel.dtype)
     indices, gains = seed_centers(gradients, pool, to_labeled, weights, longest, quantiles)
     # With nothing labelled, the first pick has no earlier one to be measured from. Report ‖g‖².

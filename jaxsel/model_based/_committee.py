@@ -53,9 +53,11 @@ def query_by_committee(
 @selector(
     cost=1, slots=True, reads_kernel=False, probabilities=Probabilities(axes=("members", "n"))
 )
-def _query_by_committee(kernel: Operator, pool: Pool, k: int, *, probabilities: jax.Array) -> Picks:
+def _query_by_committee(
+    kernel: Operator, pool: Pool, slots: int, *, probabilities: jax.Array
+) -> Picks:
     disagreement = entropy(probabilities.mean(axis=0)) - entropy(probabilities).mean(axis=0)
-    indices = top_k(disagreement, pool.candidates, pool.k, k)
+    indices = top_k(disagreement, pool.candidates, pool.k, slots)
     gains = jnp.maximum(disagreement[indices], 0)
     # Where the members agree, the disagreement is only the rounding error of their entropies, so
     # such a pick is not reported as informative.

@@ -122,7 +122,7 @@ class _Information(Objective):
 
 @selector(slots=True, probabilities=Probabilities(), ridge=Real(above=0))
 def _fisher(
-    kernel: Operator, pool: Pool, k: int, *, probabilities: jax.Array, ridge: jax.Array | None
+    kernel: Operator, pool: Pool, slots: int, *, probabilities: jax.Array, ridge: jax.Array | None
 ) -> Picks:
     reserve_square(3, kernel, "Fisher selection")
     weights = jnp.sum(probabilities * jnp.maximum(1 - probabilities, 0), axis=1) / 2 * pool.valid
@@ -131,5 +131,5 @@ def _fisher(
     scales = jax.lax.rsqrt(safe_divisor(kernel.diagonal()))
     offers = weights[:, None] * Scaled(kernel, scales).matrix() ** 2
     offers = jnp.fill_diagonal(offers, 0, inplace=False)
-    picks = greedy(_Information(weights, offers, ridge), kernel, pool, k)
+    picks = greedy(_Information(weights, offers, ridge), kernel, pool, slots)
     return replace(picks, info=FisherInfo(picks.info.gains, ridge))

@@ -25,7 +25,7 @@ class Pool:
         valid: The rows that are not padding.
         labeled: The valid rows that are chosen already.
         candidates: The valid rows that may be chosen. None of them is labelled.
-        k: How many to pick, as an array. A method's own argument `k` may be padded beyond this.
+        k: How many to pick, as an array. A method's `slots` is this, perhaps rounded up.
         counts: In a working set, which is a sample of a large pool, how many of the caller's rows
             each row stands for.
         limits: The constraints on the picks, if there are any.
