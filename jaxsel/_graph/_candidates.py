@@ -22,6 +22,7 @@ from .._core.inputs import Pool
 from .._core.numerics import safe_divisor
 from .._neighbors import Neighbors, members_of, nearest_neighbors, seed_of, uniforms_for, when
 from ._copies import WIDTH, Merged
+from ._scales import FAR, typical_square
 
 PICKS_IN_REACH = 3  # how many picks a row's list should hold, on average
 NARROWEST = 16  # the fewest neighbours that a list is cut to, however many the picks are
@@ -128,10 +129,18 @@ def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | N
         jnp.float32
     )
 
-    # The best row of an isolated cluster stays the best at every hop, however small the cluster.
+    # The best row of an isolated cluster stays the best at every hop. In a cluster of under 11 rows
+    # that needs the links that lead far out of it to be cut.
+    has_copies = jnp.bincount(merged.leaders, length=size) > 1
+    nearest = jnp.where(has_copies, 0, local.distances[:, :2].max(axis=1))
+    usual = jnp.maximum(nearest, typical_square(local.farthest(), merged.left))
+    links = jnp.where(local.distances > FAR**2 * usual[:, None], rows[:, None], others)[
+        :, :_CLOSEST
+    ]
+
     def hop(state: Any, _: None) -> Any:
         peaks, bonus = state
-        around = peaks[others[:, :_CLOSEST]]
+        around = peaks[links]
         heights = odds[around]
         best = jnp.where(heights == heights.max(axis=1, keepdims=True), around, size).min(axis=1)
         peaks = jnp.where(odds[best] > odds[peaks], best, peaks)

@@ -14,11 +14,8 @@ from .._core.numerics import safe_divisor
 from .._neighbors import Neighbors
 
 CROWD = 0.01  # rows within this share of the typical distance are near-copies
+FAR = 5  # rows are far from a group if they are this many times farther than is usual
 _WILD = 10  # a row is wild if its nearest other is this many typical distances away
-# A row's cluster is remote if its 30th neighbour is this many times farther away than its 5th, and
-# than the typical distance.
-_REMOTE = 5
-_FEWEST_IN_A_CLUSTER = 5
 _QUANTILE = 0.85
 
 
@@ -40,10 +37,3 @@ def is_wild(local: Neighbors, rows: jax.Array) -> jax.Array:
     """Which of the mask `rows` are wild, given each row's nearest neighbours, `local`."""
     nearest = local.distances[:, :2].max(axis=1)  # a row is the first on its own list
     return rows & (nearest > _WILD**2 * typical_square(local.farthest(), rows))
-
-
-def is_remote(local: Neighbors, rows: jax.Array) -> jax.Array:
-    """Which of a mask of rows are in a cluster of 5 to 29 that is far from all other rows."""
-    within = local.distances[:, :_FEWEST_IN_A_CLUSTER].max(axis=1)
-    scales = jnp.maximum(within, typical_square(local.farthest(), rows))
-    return rows & (local.farthest() > _REMOTE**2 * scales)

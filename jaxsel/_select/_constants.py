@@ -11,9 +11,6 @@ FARTHEST = 2.0
 # The weight of a wild row, one far from all others. In full, a few such rows would pass for a
 # cluster worth a pick.
 WILD_WEIGHT = 0.1
-# On the exact path, so many rows of a small, far cluster weigh as much as a pick's share of the
-# pool. All such rows together are raised to this share of it at most.
-REMOTE_ROWS, REMOTE_SHARE = 5, 0.5
 
 # The links of each row in the diffusion: few enough that a small class keeps them to itself.
 NEIGHBORS = 10

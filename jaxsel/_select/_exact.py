@@ -10,6 +10,8 @@ Row i's loss, if j is its nearest pick, is min(d_ij / r_i, 2) + 2 (1 − z_i · 
 4. Move picks that are together too typical (`_balance.py`), and put them in greedy order.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -17,18 +19,20 @@ from .._constraints import Constraints
 from .._core.compilation import top_along_rows
 from .._core.inputs import Importance
 from .._core.numerics import in_blocks, safe_divisor
-from .._core.operators import Stored, reserve_square, squared_distances
-from .._graph import CROWD, NARROWEST, PICKS_IN_REACH, WIDTH, is_remote, is_wild, typical_square
+from .._core.operators import Radial, Stored, reserve_square, squared_distances
+from .._graph import CROWD, NARROWEST, PICKS_IN_REACH, WIDTH, is_wild, typical_square
 from .._neighbors import Neighbors
 from .._optim import Coverage, GreedyInfo, check_gains
 from ..extend import Operator, Picks, Pool, greedy, selector
 from ._balance import balance
-from ._constants import CLUSTER_WORTH, FARTHEST, REMOTE_ROWS, REMOTE_SHARE, WILD_WEIGHT
+from ._constants import CLUSTER_WORTH, FARTHEST, WILD_WEIGHT
 from ._diffusion import landmarks_of, principal_components, soft_clusters
+from ._far_groups import Groups, far_group_factors, groups_within
 from ._prototypes import Votes, improve, in_order, replacements
 
 _WORST = FARTHEST + 2 * CLUSTER_WORTH  # the loss of a row that has no pick
 _TINY = 1e-36  # the least squared radius of near-copies; its inverse is still a float32
+_HUGE = 1e30  # the largest exponent of a Gaussian kernel; multiples of it stay finite
 _CLEARLY_DISTINCT = 1e3  # times a crowd's squared radius; the cube of more could overflow
 _DIGITS = 16  # bits of a reach that are found: the 8 of a float32's exponent, and 8 more
 
@@ -41,16 +45,17 @@ def select_exactly(
     reserve_square(4, kernel, "select")
     # Empty rows are left out, or each would be a near neighbour of everything.
     active = pool.active
-    weights = active * pool.mass(kernel.dtype) * (1 if importance is None else importance)
-    matrix = kernel.shifted_matrix()[0]
-    distances = squared_distances(matrix.diagonal()[:, None] + matrix.diagonal(), matrix)
-    distances = jnp.where(active & active[:, None], distances, 0)
-    distances *= 1 / safe_divisor(distances.max())
-    local, reach = _neighborhoods(distances, pool, weights)
+    mass = active * pool.mass(kernel.dtype)
+    weights = mass * (1 if importance is None else importance)
+    squares, by_kernel = _squares(kernel, active)
+    local, reach, groups = _neighborhoods(squares, pool, weights)
+    wild = is_wild(local, active)
+    weights *= jnp.where(wild, WILD_WEIGHT, far_group_factors(groups, reach, mass, wild, pool))
+    distances, reach = by_kernel(squares), by_kernel(reach)
+    local = local._replace(distances=by_kernel(local.distances))
     # In a pool of 30 rows, the last neighbour of each is the wildest, so the reach is nearer.
     typical = typical_square(jnp.minimum(local.farthest(), reach), active)
     crowd = jnp.maximum(CROWD**2 * typical, _TINY)
-    weights *= jnp.where(is_wild(local, active), WILD_WEIGHT, 1) * _for_remote_rows(local, pool)
     landmarks = landmarks_of(_look_up, distances, local, active)
     components = principal_components(_look_up, distances, landmarks)
     clusters = soft_clusters(components, landmarks, pool, local, active)
@@ -74,14 +79,23 @@ def select_exactly(
     return Picks(indices, GreedyInfo(gains), check_gains(gains), informative=gains != 0)
 
 
-def _for_remote_rows(local: Neighbors, pool: Pool) -> jax.Array:
-    """A factor for each row's weight, by which a small, far cluster is worth a pick.
+def _squares(
+    kernel: Operator, active: jax.Array
+) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
+    """Squared distances between all rows; and the increasing function that turns them into d.
 
-    With few picks, splitting a large cluster at its own scale would otherwise always gain more.
+    A Gaussian kernel's own d levels off, and so cannot tell a far row from a very far one. For that
+    kernel these are therefore the distances between its points. The largest d is 1.
     """
-    remote, mass = is_remote(local, pool.active), pool.active * pool.mass(local.distances.dtype)
-    rows = jnp.maximum(REMOTE_ROWS * (pool.k + pool.labeled.sum()), remote @ mass / REMOTE_SHARE)
-    return jnp.where(remote, jnp.maximum(mass.sum() / rows, 1), 1)
+    both = active & active[:, None]
+    if not isinstance(kernel, Radial):
+        matrix = kernel.shifted_matrix()[0]
+        squares = squared_distances(matrix.diagonal()[:, None] + matrix.diagonal(), matrix)
+        squares = jnp.where(both, squares, 0)
+        return squares * (1 / safe_divisor(squares.max())), lambda x: x
+    squares = jnp.where(both, jnp.minimum(kernel.rate * kernel.point_distances(None), _HUGE), 0)
+    factor = -1 / safe_divisor(-jnp.expm1(-squares.max()))
+    return squares, lambda x: jnp.where(x < jnp.inf, jnp.expm1(-x) * factor, x)
 
 
 def _look_up(distances: jax.Array, rows: jax.Array, others: jax.Array) -> jax.Array:
@@ -91,8 +105,8 @@ def _look_up(distances: jax.Array, rows: jax.Array, others: jax.Array) -> jax.Ar
 
 def _neighborhoods(
     distances: jax.Array, pool: Pool, weights: jax.Array
-) -> tuple[Neighbors, jax.Array]:
-    """Each row's 30 nearest active rows; and its reach, to about three digits.
+) -> tuple[Neighbors, jax.Array, Groups]:
+    """Each row's 30 nearest active rows; its reach, to about three digits; and its group.
 
     The reach is the squared distance within which it has 3 / k of the pool's weight, with labelled
     rows counted in k. That share is raised to the weight of 16 average rows, but never above 1 / 2.
@@ -102,11 +116,13 @@ def _neighborhoods(
     rank = jnp.minimum(jnp.maximum(rank, NARROWEST), active.sum() // 2)
     counts = weights * (active.sum() / safe_divisor(weights.sum())).astype(weights.dtype)
 
-    def of_block(rows: jax.Array) -> tuple[Neighbors, jax.Array]:
+    def of_block(rows: jax.Array) -> tuple[Neighbors, jax.Array, Groups]:
         block = jnp.where(active, distances[rows], jnp.inf)
         nearness, indices = top_along_rows(-block, min(WIDTH, size))
         indices = jnp.where(nearness > -jnp.inf, indices, size)
-        return Neighbors(indices, -nearness), _nth_smallest(block, counts, rank)
+        reach = _nth_smallest(block, counts, rank)
+        groups = groups_within(block, pool.mass(block.dtype), reach)
+        return Neighbors(indices, -nearness), reach, groups
 
     return in_blocks(of_block, size, 16 * size)
 

@@ -28,6 +28,7 @@ from .._graph import (
     CROWD,
     ROUGH,
     SEQUENTIAL,
+    WIDTH,
     Edges,
     Merged,
     Neighborhoods,
@@ -47,6 +48,7 @@ from ..extend import Operator, Picks, Pool
 from . import _constants as C
 from ._balance import balance
 from ._diffusion import Landmarks, landmarks_of, principal_components, soft_clusters
+from ._far_groups import far_group_factors, groups_within
 
 _LEAST_WORTH = 1e-6  # added to every edge's worth, since 0 means that there is no edge
 
@@ -123,9 +125,7 @@ def _agreement(
     The worth is 1 − d / r + 2 (z_i · z_j − the least such cosine within row i's reach). `rate` is
     that of a Gaussian kernel on the points, or None if their own distances count.
     """
-    # A row with copies is far from no other, so those keep their weight.
-    own = pool.mass(clusters.dtype) * (1 if importance is None else importance)
-    weights = graph.weights - (1 - C.WILD_WEIGHT) * own * is_wild(merged.local, merged.left)
+    weights = _weights(graph, merged, pool, importance)
     candidates, distances = graph.serving
     reach = at_least_typical(graph.reach, graph.weights > 0, CROWD)[:, None]
     inside = distances <= reach
@@ -144,3 +144,22 @@ def _agreement(
         lost = jnp.expm1(-steepness * lost) / jnp.expm1(-steepness)
     worth = 1 - lost + C.CLUSTER_WORTH * alike + _LEAST_WORTH
     return Edges(candidates, jnp.where(inside, weights[:, None] * worth, 0)), weights
+
+
+def _weights(
+    graph: Neighborhoods, merged: Merged, pool: Pool, importance: jax.Array | None
+) -> jax.Array:
+    """Each row's weight, shape (n,): lowered if the row is wild, and raised in a far group."""
+    size, mass = len(graph.reach), pool.active * pool.mass(graph.weights.dtype)
+    counts, wild = (
+        jax.ops.segment_sum(mass, merged.leaders, size),
+        is_wild(merged.local, merged.left),
+    )
+    # Each listed candidate stands for the rows that have it as their nearest.
+    candidates, distances = (x[:, :WIDTH] for x in graph.serving)
+    served = jax.ops.segment_sum(counts, candidates[:, 0], size)
+    groups = groups_within(distances, served[candidates], graph.reach)
+    factors = far_group_factors(groups, graph.reach, counts, wild & (counts == mass), pool)
+    # A wild row's copies are far from no other, so they keep their weight.
+    own = mass * (1 if importance is None else importance)
+    return factors * (graph.weights - (1 - C.WILD_WEIGHT) * own * wild)

@@ -8,10 +8,10 @@ d is the squared distance in the kernel's feature space. The *reach* r_i is the 
 has 3 / k of the pool's weight, with labelled rows counted in k. Each row thus has its own scale,
 and picks follow the weight, however tight or wide a region is. z is a soft cluster (_diffusion.py).
 
-Near-copies count as one row, and a *wild* row, far from all others, counts a tenth. Greedy coverage
-gives a start, swaps improve it, and _balance.py corrects picks that are too typical. _exact.py does
-that on all pairs of rows, where it also favours small, far clusters, and _on_graph.py on the pairs
-within reach.
+Near-copies count as one row. A *wild* row, far from all others, counts a tenth, and a small, far
+group counts for more (_far_groups.py). Greedy coverage gives a start, swaps improve it, and
+_balance.py corrects picks that are too typical. _exact.py does that on all pairs of rows, and
+_on_graph.py on the pairs within reach.
 """
 
 from typing import Any

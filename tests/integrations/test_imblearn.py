@@ -81,18 +81,16 @@ def test_keywords_with_an_entry_for_each_row_are_cut_by_class(rng):
 
 
 def test_the_rows_kept_stand_for_every_part_of_their_class(rng):
-    """Random rows would miss small parts. `select` takes two far rows for strays, but not five."""
-    noise = rng.normal(0, 0.1, (68, 8))
+    """Random rows would miss several of the small parts."""
+    parts = np.repeat(np.arange(8), [46, 2, 2, 2, 2, 2, 2, 2])
+    features = np.vstack([10 * np.eye(8)[parts], np.zeros((8, 8))]) + rng.normal(0, 0.1, (68, 8))
 
-    def parts_kept(selector, small):
-        parts = np.repeat(np.arange(8), [60 - 7 * small] + 7 * [small])
+    def parts_kept(selector):
         sampler = SelectorSampler(selector, random_state=0)
-        features = np.vstack([10 * np.eye(8)[parts], np.zeros((8, 8))]) + noise
         sampler.fit_resample(features, np.arange(68) >= 60)
         return len(set(parts[sampler.sample_indices_[:8]]))
 
-    assert parts_kept(jaxsel.facility_location, 2) == 8 > parts_kept(jaxsel.uniform, 2) + 2
-    assert parts_kept(None, 5) == 8 > parts_kept(jaxsel.uniform, 5)
+    assert parts_kept(None) == 8 > parts_kept(jaxsel.uniform) + 2
 
 
 class FirstRows:

@@ -112,7 +112,24 @@ def test_importance_moves_the_picks_and_its_scale_does_not(rng, name):
     assert picks(weights * 2.0**-30) == picks(weights)
 
 
-def test_several_far_clusters_of_five_rows_each_get_a_pick(rng):
-    parts = np.repeat(np.arange(8), [221] + 7 * [5])
-    features = 10 * np.eye(8)[parts] + rng.normal(0, 0.1, (len(parts), 8))
-    assert set(parts[jaxsel.select(features, 16).indices]) == set(range(8))
+@pytest.mark.parametrize(
+    ("size", "small", "k"),
+    [(256, 2, 16), (256, 5, 8), (256, 20, 8), (6000, 5, 16), (6000, 40, 16), (6000, 100, 8)],
+)
+def test_each_of_seven_far_groups_gets_a_pick(rng, size, small, k):
+    parts = np.repeat(np.arange(8), [size - 7 * small] + 7 * [small])
+    picked = jaxsel.select(10 * np.eye(8)[parts] + rng.normal(0, 0.1, (size, 8)), k)
+    assert picked.approximate == (size == 6000)
+    assert set(parts[picked.indices]) == set(range(8))
+
+
+def test_a_far_group_too_small_to_widen_the_bandwidth_gets_one_pick(rng):
+    features = rng.normal(size=(256, 8))
+    features[:3, 0] += 30
+    assert np.sum(jaxsel.select(features, 8).indices < 3) == 1
+
+
+def test_far_pairs_too_many_for_the_picks_do_not_take_most(rng):
+    features = rng.normal(size=(256, 8))
+    features[:32] += np.repeat(100 * rng.normal(size=(16, 8)), 2, axis=0)
+    assert np.sum(jaxsel.select(features, 8).indices < 32) <= 4

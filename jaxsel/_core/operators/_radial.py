@@ -50,10 +50,10 @@ class Radial(Operator):
 
     def shifted_matrix(self) -> tuple[jax.Array, float]:
         rows = jnp.arange(self.size)
-        return self._of_distances(jnp.expm1, rows, self._point_distances(None)), 1.0
+        return self._of_distances(jnp.expm1, rows, self.point_distances(None)), 1.0
 
     def distances(self, indices: jax.Array) -> jax.Array:
-        shifted = self._of_distances(jnp.expm1, indices, self._point_distances(indices))
+        shifted = self._of_distances(jnp.expm1, indices, self.point_distances(indices))
         both = self.valid[:, None] & self.valid[indices]
         return jnp.where(both, -2 * shifted, self.valid[:, None] | self.valid[indices])
 
@@ -67,8 +67,8 @@ class Radial(Operator):
         both_valid = self.valid[:, None] & self.valid[indices]
         return function(jnp.where(both_valid, -self.rate * distances, -jnp.inf))
 
-    def _point_distances(self, indices: jax.Array | None) -> jax.Array:
-        """Squared distances to the given points, or to all."""
+    def point_distances(self, indices: jax.Array | None) -> jax.Array:
+        """‖x − y‖² from every point to those with these `indices`, or with None, to all."""
         if indices is not None:
             return self.points.distances(indices)
         if isinstance(self.points, DenseProducts):
@@ -76,13 +76,13 @@ class Radial(Operator):
         return self.points.distances(jnp.arange(self.size))
 
     def _rough_distances(self, indices: jax.Array | None) -> jax.Array:
-        """`_point_distances`, but by plain products if the bandwidth is the default.
+        """`point_distances`, but by plain products if the bandwidth is the default.
 
         Their rounding is then no more than that of the kernel's entries.
         """
         dense = isinstance(self.points, DenseProducts)
         if self.may_be_narrow or (dense and self.points.rank_bound <= FEW_FEATURES):
-            return self._point_distances(indices)
+            return self.point_distances(indices)
         rows, squares = jnp.arange(self.size), self.points.diagonal()
         crossed = self.points.matrix() if indices is None else self.points.columns(indices)
         indices = rows if indices is None else indices
