@@ -6,6 +6,7 @@
 - `_driver.py` has the control flow of staged methods, and `_indexing.py` their orders and sums.
 """
 
+from ._ahead import compiles_ahead
 from ._columns import TopRows, columns_at_once, target_weights, top_rows
 from ._driver import concurrently, fill_rows, fold_blocks, known, one_call, repeat, when
 from ._indexing import (

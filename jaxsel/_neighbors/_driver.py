@@ -3,18 +3,15 @@
 A *staged* method is a series of small compiled functions, its stages, joined by the loops and
 conditionals of this file. An eager call thus reads files a block at a time, shows its progress,
 answers Ctrl-C, and compiles only the branches that it takes. The method itself never asks which
-kind of call it is in. A loop's `title` labels its progress bar, and None shows no bar.
+kind of call it is in. A loop's `title` labels its progress bar, and None shows no bar. In a
+rehearsal on shapes alone (`_ahead.py`), each loop takes one step.
 """
 
-import os
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -24,11 +21,12 @@ import numpy as np
 from .._core.compilation import stage
 from .._core.progress import PATIENCE, progress_bar
 from .._core.tracing import is_traced
+from ._ahead import NeedsValues, is_rehearsal
+from ._threads import threads
 
 T = TypeVar("T")
 U = TypeVar("U")
 
-_MOST_THREADS = 8  # beyond that they wait for Python's lock
 _STARTED: ContextVar[float | None] = ContextVar("started", default=None)
 
 
@@ -51,11 +49,20 @@ def _progress(title: str | None, total: int) -> AbstractContextManager[Callable[
 
 def known(number: Any, otherwise: Any) -> Any:
     """A scalar as a Python number, which may set a shape; or `otherwise` if it is traced."""
+    if isinstance(number, jax.ShapeDtypeStruct):
+        raise NeedsValues
     return otherwise if is_traced(number) else np.asarray(number).item()
 
 
-def when(condition: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
-    """`lax.cond`, except that a condition which is not traced runs only its branch, from Python."""
+def when(
+    condition: Any, then: Callable[[], T], otherwise: Callable[[], T], usually: bool = True
+) -> T:
+    """`lax.cond`, except that a condition which is not traced runs only its branch, from Python.
+
+    `usually` is the condition's likelier value, whose branch `compiles_ahead` compiles.
+    """
+    if isinstance(condition, jax.ShapeDtypeStruct):
+        condition = usually
     if is_traced(condition):
         return jax.lax.cond(condition, then, otherwise)
     return then() if np.asarray(condition) else otherwise()
@@ -67,6 +74,8 @@ def repeat(
     """Apply `state = step(state, *arguments)` while `left(state)`, the work left, is above 0."""
     if is_traced(state, arguments):
         return jax.lax.while_loop(lambda x: left(x) > 0, lambda x: step(x, *arguments), state)
+    if is_rehearsal():
+        return step(state, *arguments)
     remaining = known(left(state), None)
     with _progress(title, remaining) as advance:
         while remaining > 0:
@@ -93,9 +102,11 @@ def fold_blocks(
         return jax.lax.fori_loop(
             0, jnp.int32(count), lambda number, x: combine(x, step(number, *arguments)), state
         )
+    if is_rehearsal():
+        return combine(state, step(np.int32(0), *arguments))
     count = known(count, None)
     # XLA cannot spread one block's small products over a CPU's cores, so blocks run side by side.
-    with _threads() as submit, _progress(title, count) as advance:
+    with threads() as submit, _progress(title, count) as advance:
         pending = deque(submit(step, np.int32(number), *arguments) for number in range(count))
         while pending:
             state = combine(state, pending.popleft()())
@@ -108,43 +119,11 @@ def concurrently(first: Callable[..., T], second: Callable[..., U], *arguments: 
 
     They must be independent. One can then run while the other compiles.
     """
-    if is_traced(arguments):
+    if is_traced(arguments) or is_rehearsal():
         return first(*arguments), second(*arguments)
-    with _threads() as submit:
+    with threads() as submit:
         later = submit(second, *arguments)
         return first(*arguments), later()
-
-
-@contextmanager
-def _threads() -> Iterator[Callable[..., Callable[[], Any]]]:
-    """A way to start calls on other threads, each of which gives a function that awaits its result.
-
-    Calls that still wait at the end are dropped. With one core, each runs when it is awaited.
-    """
-    wide, device = jax.enable_x64.value, jax.default_device.value
-
-    def run(function: Callable[..., Any], *arguments: Any) -> Any:
-        # A thread inherits no setting.
-        with jax.enable_x64(wide), jax.default_device(device), jax.transfer_guard("allow"):
-            return jax.block_until_ready(function(*arguments))
-
-    if (cores := _own_cores()) == 1:
-        yield lambda *call: partial(run, *call)
-        return
-    threads = ThreadPoolExecutor(min(cores, _MOST_THREADS))
-    try:
-        yield lambda *call: threads.submit(run, *call).result
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-
-
-def _own_cores() -> int:
-    """The cores that this process may run on; or in a task of a Dask worker, that task's one."""
-    if (distributed := sys.modules.get("distributed")) is not None:
-        with suppress(ValueError):  # outside a worker's task
-            distributed.get_worker()
-            return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def fill_rows(

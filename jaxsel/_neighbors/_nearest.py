@@ -200,7 +200,7 @@ def search(
     if effort.exact:
         return found
     again, spare = _any(blurred)
-    return when(again, lambda: run((found, spare), blurred, True)[0], lambda: found)
+    return when(again, lambda: run((found, spare), blurred, True)[0], lambda: found, usually=False)
 
 
 @stage(work="light")

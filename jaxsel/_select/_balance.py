@@ -51,7 +51,12 @@ def balance(
     `components` has the rows' principal components, shape (n, c), and `weights` their weights.
     """
     bias, biased = _bias(picks, offers.cells, components, weights)
-    return when(biased, lambda: _moved(picks, offers, components, weights, bias), lambda: picks)
+    return when(
+        biased,
+        lambda: _moved(picks, offers, components, weights, bias),
+        lambda: picks,
+        usually=False,
+    )
 
 
 @stage(work="light")

@@ -43,7 +43,7 @@ from .._graph import (
     swap,
     with_gains,
 )
-from .._neighbors import bind_points, by_products, concurrently, points_of, when
+from .._neighbors import bind_points, by_products, compiles_ahead, concurrently, points_of, when
 from ..extend import Operator, Picks, Pool
 from . import _constants as C
 from ._balance import balance
@@ -54,6 +54,7 @@ _LEAST_WORTH = 1e-6  # added to every edge's worth, since 0 means that there is 
 
 
 @staged(bind_points, importance=Importance(), constraints=Constraints())
+@compiles_ahead
 def select_on_graph(
     kernel: Operator, pool: Pool, slots: int, *, key: Any = None, importance: jax.Array | None
 ) -> Picks:

@@ -41,7 +41,15 @@ from .._graph import (
     random_priority,
     with_gains,
 )
-from .._neighbors import Neighbors, TopRows, bind_points, nearest_neighbors, points_of, top_rows
+from .._neighbors import (
+    Neighbors,
+    TopRows,
+    bind_points,
+    compiles_ahead,
+    nearest_neighbors,
+    points_of,
+    top_rows,
+)
 from ..extend import Operator, Picks, Pool
 
 _WIDEST = 256  # the most edges of a row in `on_most_similar`
@@ -63,6 +71,7 @@ def on_given_graph(
 
 
 @staged(bind_points, importance=Importance(), constraints=Constraints())
+@compiles_ahead
 def on_nearest(
     kernel: Operator, pool: Pool, slots: int, *, key: Any = None, importance: jax.Array | None
 ) -> Picks:

@@ -19,7 +19,7 @@ from ._gradients import tangent, with_derivative, without_derivative
 from ._keys import as_threefry
 from ._memory import OverLimit, reserve
 from ._meshes import shard_size
-from ._programs import compiled, numerical_settings, sends_to_device, stage
+from ._programs import REHEARSAL, compiled, numerical_settings, sends_to_device, stage
 from ._xla import (
     behind_barrier,
     entry,

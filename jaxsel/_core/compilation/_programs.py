@@ -10,11 +10,12 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 
-from ..tracing import is_traced
+from ..tracing import is_traced, is_under_jit
 from ._blas import SMALL_PROBLEM, call_on_one_thread
 from ._maps import MapGuard
 from ._memory import memory_limit
@@ -23,6 +24,12 @@ from ._xla import Work, longest_axis, quick_options
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# While this is set, a stage does not run. It is traced, handed to this function to be compiled, and
+# returns the shapes of its results. See `compiles_ahead`.
+REHEARSAL: ContextVar[Callable[[jax.stages.Traced], None] | None] = ContextVar(
+    "rehearsal", default=None
+)
 
 
 @contextlib.contextmanager
@@ -101,7 +108,11 @@ def stage(
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             flags = tuple((quick_options(args, kwargs, work=work) or {}).items())
             jitted = _jit(function, static_argnames, True, flags, memory_limit(), donates)
-            return jitted(*args, **kwargs)
+            if (compile_later := REHEARSAL.get()) is None or is_under_jit():
+                return jitted(*args, **kwargs)
+            traced = jitted.trace(*args, **kwargs)  # type: ignore[attr-defined]
+            compile_later(traced)
+            return traced.out_info
 
         return sends_to_device(call)
 
