@@ -16,6 +16,7 @@ plugins:
             docstring_options: {warnings: false}
             extensions: [.ci/fence_examples.py]
             filters: public
+            inherited_members: [check, status]
             separate_signature: true
             show_bases: false
             show_root_heading: true

@@ -18,7 +18,7 @@ class Method:
         function: The function itself.
         keywords: The kind of each of its keyword arguments, which converts and checks it.
         cost: Its time grows as n to this power, which sets how far an eager call pads the rows.
-            With None they are never padded.
+            It is 0 if padding costs nothing. With None they are never padded.
         reads_kernel: False if the data need only be checked.
         slots: Rounds k up to the number of *slots* that the function is given, so that similar k
             share a program. It then reads the true k from `pool.k`. None leaves k as it is.
@@ -26,6 +26,8 @@ class Method:
         staged: Whether it is a series of compiled stages, which an eager call runs from Python.
         bind: Makes the operator from a kernel or a `Table` and the mask of valid rows, in place of
             the kernel's own way.
+        takes_empty: Whether `compute_with` gives it the keyword `empty`: a mask of the rows with no
+            content, or None if there can be none.
     """
 
     function: Callable[..., Any]
@@ -36,6 +38,7 @@ class Method:
     differentiable: bool = False
     staged: bool = False
     bind: Callable[[Any, Any], Bound] | None = None
+    takes_empty: bool = False
 
     @property
     def compares_rows(self) -> bool:

@@ -6,7 +6,7 @@ with nothing to compile.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,37 +39,17 @@ from .._core.inputs import (
     is_sparse,
     make_pool,
     refuse_count,
-    refuse_gap,
 )
-from .._core.operators import Bound, Kernel, Operator, bind_compiled
+from .._core.operators import Bound, Kernel, Operator, bind_compiled, name_gap
 from .._core.records import Mark, map_marked
-from .._core.status import Diagnosis, Status
-from .._core.tracing import is_sharded, is_traced, is_under_jit, namespace
-from .._neighbors import Table, one_call
+from .._core.status import Diagnosis
+from .._core.tracing import namespace
+from .._neighbors import Table
+from ._adapter import Adapter
 from ._method import Method, Settings
 from ._target import check_target, with_targets
 
 T = TypeVar("T")
-
-
-def is_eager(*trees: Any) -> bool:
-    """Whether nothing is traced, so that faults can be raised."""
-    return not (is_traced(trees) or is_under_jit())
-
-
-def is_on_host(*trees: Any) -> bool:
-    """Whether a call is eager and on one device, so that it can be padded and run in stages."""
-    leaves = jax.tree.leaves(trees)
-    return is_eager(leaves) and not is_sharded(leaves)
-
-
-@contextlib.contextmanager
-def beside(*trees: Any) -> Iterator[None]:
-    """A context for an eager call, whose work goes to the device that its data is committed to."""
-    placed = [x for x in jax.tree.leaves(trees) if getattr(x, "committed", False)]
-    device = placed[0].device if placed else jax.default_device.value
-    with one_call(), jax.default_device(device), jax.transfer_guard_host_to_device("allow"):
-        yield
 
 
 class Request(NamedTuple):
@@ -114,16 +94,13 @@ class _Arguments(NamedTuple):
     kept: Any
 
 
-class Call:
+class Call(Adapter):
     """One call of a method: its arguments are converted here, and checked and padded by `run`.
 
     Attributes:
-        size: The caller's n.
         targets: The number of rows in the target, which `source` has after its own; or 0.
         kept: If the call runs on its valid rows alone, their numbers.
         settings: The static keywords.
-        eager: Whether nothing is traced, so that faults can be raised.
-        on_host: Whether it is eager and on one device.
     """
 
     def __init__(
@@ -156,9 +133,7 @@ class Call:
         elif kept is not None:
             source = _only(source, np.append(kept, self.size + np.arange(targets)))
         self.source, self._arguments = source, _Arguments(source, *masks, np.int32(k), values, kept)
-        self._leaves = jax.tree.leaves((self._arguments, others))
-        self.eager = is_eager(self._leaves)
-        self.on_host = self.eager and not is_sharded(self._leaves)
+        super().__init__(self.size, (self._arguments, others))
 
     def run(
         self,
@@ -174,7 +149,7 @@ class Call:
         if not self.on_host:
             request, checks = _validate_compiled(self.method, self._arguments, self.size, size)
             return solve(request, self._reported(checks))
-        with beside(self._leaves):
+        with self.on_device():
             # Padding alone may exceed the memory limit, which is checked before any work.
             if (rows := self._padded_size()) > size:
                 with contextlib.suppress(OverLimit):
@@ -198,6 +173,9 @@ class Call:
             self._arguments,
             is_leaf=lambda x: isinstance(x, Kernel | Table),
         )
+        self.rows = rows
+        if self.device is not None or isinstance(self.source, Table):
+            arguments = arguments._replace(source=map_marked(_host_view, self.source))
         request, checks = _validate(self.method, arguments, self.size, rows)
         if self.kept is not None and not checks.usable:  # the message must count the caller's rows
             whole = arguments._replace(source=self._whole, kept=None)
@@ -208,6 +186,16 @@ class Call:
         if self.eager and not jax.device_get(checks).usable:
             checks.report()
         return checks
+
+
+def _host_view(array: Any, mark: Mark) -> Any:
+    """A dense array of a CPU device as NumPy's, which copies nothing. Any other is left as it is.
+
+    The call then shares its programs with those on NumPy's data. And NumPy reads a `Table`'s rows,
+    where JAX would compile a program for each n.
+    """
+    is_numbers = isinstance(array, jax.Array) and isinstance(array.dtype, np.dtype)  # and no key
+    return np.asarray(array) if is_numbers and array.device.platform == "cpu" else array
 
 
 def _only(tree: T, kept: np.ndarray | None, row_axis: int | None = None) -> T:
@@ -243,8 +231,8 @@ def _validate(
 
     operator, empty, data = _bind(method, source, pool.valid)
     checks |= (data := jax.device_get(data) if on_host else data)
-    if on_host and kept is None and data.status == Status.NOT_FINITE and hasattr(source, "_frame"):
-        refuse_gap(source._frame, int(data.code[1]))
+    if on_host and kept is None:
+        name_gap(source, data)
     validated = {name: x for name, x in values.items() if not isinstance(kinds[name], PoolKeyword)}
     for name, value in validated.items():
         if value is None:

@@ -12,7 +12,6 @@ import numpy as np
 from .._core.compilation import (
     coarse_slots,
     has_unmarked,
-    placed_like,
     trim_rows,
     without_derivative,
 )
@@ -30,10 +29,11 @@ from .._core.operators import Kernel, as_kernel, with_frame
 from .._core.results import Picks, Selection, conclude
 from .._core.status import Diagnosis
 from .._neighbors import Table, as_table, bind_points
+from ._adapter import is_on_host
 from ._informative import with_informative
 from ._method import Method
 from ._picks import conclude_traced, first_slots, pick, pick_compiled
-from ._request import Call, Request, is_on_host
+from ._request import Call, Request
 from ._route import Paths, Plan, Sizes, route
 from ._target import as_target, with_target_rows
 from ._units import warn_of_large_column
@@ -226,7 +226,7 @@ def _solve(
         indices, info, diagnosis = jax.device_get((found.indices, found.info, found.diagnosis))
         info = first_slots(trim_rows(info, rows, call.size), slots, k)
         selection = conclude(indices[:k], call.size, info, checks | diagnosis, picks.approximate)
-        return placed_like(with_informative(selection, call, request, picks), picks.indices)
+        return call.place(with_informative(selection, call, request, picks))
     selection = conclude_traced(picks, checks, rows, call.size)
     selection = with_informative(selection, call, request, picks)
     if call.eager or (method.differentiable and not selection.approximate):

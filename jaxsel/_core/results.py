@@ -1,7 +1,7 @@
 """`Selection`, the result of every selector; and `Picks`, from which it is made."""
 
 from dataclasses import field, fields
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from .inputs import (
     rows_of,
 )
 from .records import record, static
-from .status import Diagnosis, SelectionError, healthy
+from .status import Checkable, Diagnosis, SelectionError, healthy
 from .tracing import is_sharded, is_traced, namespace
 
 Info = TypeVar("Info")
@@ -32,7 +32,7 @@ _TRACED_ROWS = "rows cannot be traced. Under jit or vmap, use take."
 
 
 @record
-class Selection(Generic[Info]):
+class Selection(Checkable, Generic[Info]):
     """The items a selector chose.
 
     Attributes:
@@ -68,11 +68,6 @@ class Selection(Generic[Info]):
         if self._informative is None:
             return self.filled.sum(axis=-1, dtype=jnp.int32)
         return self._informative
-
-    def check(self) -> Self:
-        """Raise or warn as an eager call would have, after `jit` or `vmap`. Returns `self`."""
-        self._diagnosis.report()
-        return self
 
     def take(self, data: Any, fill_value: Any = None) -> Any:
         """The chosen rows of an array of numbers, dense, with `fill_value` or zero in empty slots.

@@ -9,7 +9,7 @@ import enum
 import sys
 import warnings
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from .records import record, static
-from .tracing import namespace
+from .tracing import is_traced, namespace
 
 T = TypeVar("T")
 
@@ -127,6 +127,34 @@ class Diagnosis:
                 raise SelectionError(message)
             found.append((UserWarning if status == Status.OK else ConvergenceWarning)(message))
         warn(found[0])
+
+
+class Checkable:
+    """A result that carries the checks on its call, since a traced call cannot raise."""
+
+    _diagnosis: Diagnosis
+
+    def check(self) -> Self:
+        """Raise or warn as an eager call would have, after `jit` or `vmap`. Returns `self`."""
+        self._diagnosis.report()
+        return self
+
+
+class WithStatus(Checkable):
+    """A result whose `status` is not a field, but is read from its checks."""
+
+    @property
+    def status(self) -> jax.Array:
+        """An integer that compares equal to a member of `Status`."""
+        return self._diagnosis.status
+
+
+def reported(result: T, diagnosis: Diagnosis | None = None) -> T:
+    """`result`, after a `report` of the diagnosis, by default its own, unless either is traced."""
+    diagnosis = result._diagnosis if diagnosis is None else diagnosis  # type: ignore[attr-defined]
+    if not is_traced(result, diagnosis):
+        diagnosis.report()
+    return result
 
 
 def healthy() -> Diagnosis:

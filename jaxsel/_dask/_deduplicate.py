@@ -44,7 +44,7 @@ _ROUNDING = 1e-5
 _Found = tuple[np.ndarray, np.ndarray]
 
 
-def deduplicate(
+def deduplicate_on_dask(
     data: Any,
     similarity: Any,
     *,

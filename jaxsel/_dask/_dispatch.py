@@ -1,4 +1,4 @@
-"""Handing a call on a Dask collection to its twin: the function of that name in this package.
+"""Handing a call on a Dask collection to its twin in this package, such as `select_on_dask`.
 
 The twin is imported, and Dask with it, only then.
 """
@@ -31,7 +31,7 @@ def takes_dask(function: Callable[P, T]) -> Callable[P, T]:
         if not any(is_dask(given.get(argument)) for argument in _FEATURES):
             return function(*args, **kwargs)
         given = signature.bind(*args, **kwargs).arguments
-        twin = getattr(importlib.import_module(f"._{name}", __package__), name)
+        twin = getattr(importlib.import_module(f"._{name}", __package__), f"{name}_on_dask")
         supported = parameters_of(twin)
         for keyword, value in given.items():
             if keyword not in supported and value is not None:

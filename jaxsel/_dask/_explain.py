@@ -14,7 +14,7 @@ from ._shards import read_shards
 from ._tasks import computed, task
 
 
-def explain(data: Any, picks: Any, *, valid: Any = None) -> Explanation:
+def explain_on_dask(data: Any, picks: Any, *, valid: Any = None) -> Explanation:
     """`jaxsel.explain`, for features that are a Dask collection.
 
     Each task explains the picks' own rows and one block of the others. A further task explains the

@@ -9,7 +9,6 @@ import dask
 import jax
 import numpy as np
 
-from .._core.compilation import round_up
 from .._core.inputs import Real, aligned
 from .._core.status import SelectionError, healthy
 from .._duplicates import Matches, as_recall, find_nearest
@@ -17,10 +16,10 @@ from .._neighbors import Table
 from ._shards import read_shards, warn_of_units
 from ._tasks import task
 
-_FEWEST_ROWS, _SIZES_PER_OCTAVE = 1024, 4
 
-
-def nearest(queries: Any, references: Any, *, at_least: Any = None, recall: float = 1.0) -> Matches:
+def nearest_on_dask(
+    queries: Any, references: Any, *, at_least: Any = None, recall: float = 1.0
+) -> Matches:
     """`jaxsel.nearest`, where the queries, the references or both are a Dask collection."""
     at_least, recall = as_threshold(at_least, "at_least", at_least=-1), as_recall(recall)
     queries = aligned(queries, references, "queries")
@@ -64,15 +63,5 @@ def match(
     queries: np.ndarray, references: np.ndarray, at_least: float | None, recall: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's nearest reference and their similarity, which is −inf if there is none."""
-    tables = Table(_padded(queries)), Table(_padded(references))
-    found = jax.device_get(find_nearest(*tables, at_least, recall))
-    return found.indices[: len(queries)], found.similarity[: len(queries)]
-
-
-def _padded(table: np.ndarray) -> np.ndarray:
-    """The table, padded to a shared size with rows of zeros, which match nothing.
-
-    Each new shape would compile anew.
-    """
-    spare = round_up(len(table), _FEWEST_ROWS, _SIZES_PER_OCTAVE) - len(table)
-    return np.pad(table, ((0, spare), (0, 0)))
+    found = jax.device_get(find_nearest(Table(queries), Table(references), at_least, recall))
+    return found.indices, found.similarity

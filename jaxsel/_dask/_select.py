@@ -50,7 +50,7 @@ _UNINFORMATIVE = (
 )
 
 
-def select(
+def select_on_dask(
     data: Any,
     k: int,
     *,

@@ -5,7 +5,7 @@ below 1. Any other kernel is searched in `_by_kernel.py`.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,7 @@ from .._core.inputs import (
 from .._core.operators import Kernel, Operator
 from .._core.records import per_row, record, row_per_row, static
 from .._core.results import rows_at
-from .._core.status import Diagnosis, SelectionError, healthy
+from .._core.status import Diagnosis, SelectionError, WithStatus, healthy
 from .._core.tracing import is_traced
 from .._neighbors import Table, as_table, known
 from ..kernels import Cosine, cosine
@@ -44,8 +44,8 @@ QUICK_PAIRS = 2**27  # with no more pairs, the exact search beats setting up the
 
 
 @record
-class Duplicates:
-    """The result of `deduplicate`.
+class Duplicates(WithStatus):
+    """The result of `deduplicate`. After a fault under `jit`, no row is kept.
 
     Attributes:
         original: int32, shape (n,). The kept row that stands for each row: itself if it is kept,
@@ -60,16 +60,6 @@ class Duplicates:
     similarity: jax.Array = per_row()
     approximate: bool = static(default=False)
     _diagnosis: Diagnosis = field(default_factory=healthy, repr=False)
-
-    @property
-    def status(self) -> jax.Array:
-        """As in a `Selection`. After a fault under `jit`, no row is kept."""
-        return self._diagnosis.status
-
-    def check(self) -> Self:
-        """Raise as an eager call would have, after `jit` or `vmap`. Returns `self`."""
-        self._diagnosis.report()
-        return self
 
     def rows(self, table: Any) -> Any:
         """The kept rows, in their order and in the table's own container. Not under `jit`.

@@ -83,16 +83,21 @@ def quick_sweep(
 
 
 def quick_match(
-    queries: UnitRows, references: UnitRows, limit: jax.Array, recall: float
+    queries: UnitRows,
+    everyone: Listing,
+    references: UnitRows,
+    others: Listing,
+    limit: jax.Array,
+    recall: float,
 ) -> Match | None:
     """Each query's most similar reference among its neighbours; or None if `recall` is not reached.
 
     A miss is a query for which the exact search finds a better match, by more than rounding.
+    `everyone` and `others` list all the queries and all the references, in order, and then padding.
     """
-    size, before = queries.size, None
-    heads = _heads(queries, size), _heads(references, references.size)
+    size, before = len(everyone.rows), None
+    heads = _heads(queries, size), _heads(references, len(others.rows))
     asking, listed = (x.any(axis=1) for x in heads)
-    everyone, others = (Listing(jnp.arange(x.size), x.size) for x in (queries, references))
     best = no_match(size, limit.dtype)
     for effort in _EFFORTS:
         candidates = nearest_neighbors(*heads, _NEIGHBORS, asking, listed, effort).indices

@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._calls import Adapter
 from .._constraints import ConstraintsUpToK
-from .._core.compilation import behind_barrier, coarse_slots, compiled, pad_rows, padded_size
+from .._core.compilation import behind_barrier, coarse_slots, compiled
 from .._core.inputs import (
     Rows,
     as_count,
@@ -25,13 +26,12 @@ from .._core.inputs import (
     count_rows_of,
     is_sparse,
     make_pool,
-    naming_odd_vectors,
 )
 from .._core.numerics import safe_divisor
-from .._core.operators import Kernel, Scaled, bind
+from .._core.operators import Kernel, Scaled, bind, name_gap
 from .._core.results import Selection, conclude
 from .._core.status import Diagnosis, Status, healthy, require
-from .._core.tracing import is_sharded, is_traced, is_under_jit, namespace
+from .._core.tracing import namespace
 from ..extend import PerRow, Picks, Pool, Real, greedy
 from ..kernels import cosine
 from ._host import search_on_host
@@ -79,7 +79,9 @@ def rerank(
     """
     k, scores = as_count(k, "k"), as_real(scores, "scores")
     if scores.shape == (0,) and not isinstance(data, Kernel) and count_rows_of(data) == 0:
-        return _as_selection(np.zeros(0, np.int32), 0, k)  # a query that found nothing
+        return _as_selection(
+            np.zeros(0, np.int32), k, Adapter(0, scores)
+        )  # a query that found nothing
     given = data
     if not isinstance(data, Kernel):
         data = cosine(data) if is_sparse(data) else as_matrix(data, "features")
@@ -92,40 +94,38 @@ def rerank(
         _CONSTRAINTS.read(constraints, "constraints", size),
     )
     shown = bound_on_labeled(others[2], size)
-    leaves = jax.tree.leaves((data, others))
-    plain = not (is_traced(leaves) or is_under_jit())
-    if not plain or is_sharded(leaves):
+    adapter = Adapter(size, (data, others), cost=1)
+    if not adapter.on_host:
         selection = _rerank_compiled(_as_cosine(data), *others, k, shown)
-        return selection.check() if plain else selection
+        return selection.check() if adapter.eager else selection
 
-    ranking, pool, checks = _admit(k, *jax.tree.map(np.asarray, others))
+    ranking, pool, checks = _ranking_and_pool(k, *jax.tree.map(np.asarray, others))
     checks.report()
     indices = None
     if isinstance(data, np.ndarray):
         indices = search_on_host(ranking, data, pool)
     if indices is None:
-        kernel = _as_cosine(data)
-        rows = padded_size(size, 1, kernel)
-        picks = _search(*pad_rows((kernel, ranking, pool), size, rows), coarse_slots(k), shown)
-        with naming_odd_vectors(given, np.asarray(pool.valid)):
-            picks.diagnosis.report()
+        kernel, ranking, pool = adapter.pad((_as_cosine(data), ranking, pool))
+        picks = _search(kernel, ranking, pool, coarse_slots(k), shown)
+        name_gap(given, picks.diagnosis)
+        picks.diagnosis.report()
         indices = np.asarray(picks.indices)[:k]
-    return _as_selection(indices, size, k)
+    return _as_selection(indices, k, adapter)
 
 
 def _as_cosine(data: Any) -> Kernel:
     return data if isinstance(data, Kernel) else cosine(data)
 
 
-def _as_selection(picks: np.ndarray, size: int, k: int) -> Selection[None]:
+def _as_selection(picks: np.ndarray, k: int, adapter: Adapter) -> Selection[None]:
     """The result of an eager call: the `picks`, followed by empty slots up to k."""
-    indices = np.full(k, size, np.int32)
+    size, indices = adapter.size, np.full(k, adapter.size, np.int32)
     indices[: len(picks)] = np.minimum(picks, size)
-    chosen, filled, status = jax.device_put((indices, indices < size, np.int32(Status.OK)))
+    chosen, filled, status = adapter.place((indices, indices < size, np.int32(Status.OK)))
     return Selection(chosen, filled, status, None, False, size, healthy())
 
 
-def _admit(
+def _ranking_and_pool(
     k: int, scores: Any, diversity: Any, labeled: Any, valid: Any, constraints: Any
 ) -> tuple[Ranking, Pool, Diagnosis]:
     """Check the arguments' values, and build the objective and the pool, in NumPy or in JAX.
@@ -163,7 +163,7 @@ def _rerank_compiled(
     data, scores, diversity, constraints = jax.lax.stop_gradient(
         (data, scores, diversity, constraints)
     )
-    ranking, pool, checks = _admit(k, scores, diversity, labeled, valid, constraints)
+    ranking, pool, checks = _ranking_and_pool(k, scores, diversity, labeled, valid, constraints)
     picks = _search(data, ranking, pool, max(k, 1), shown)
     return conclude(picks.indices[:k], len(scores), None, checks | picks.diagnosis)
 

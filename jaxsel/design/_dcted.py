@@ -43,7 +43,7 @@ from .._calls import Method, Paths, choose, compute_with, truncation
 from .._core.compilation import compiled, with_derivative, without_derivative
 from .._core.inputs import Count, Features, Switch
 from .._core.numerics import rescale, safe_divisor, unit_rows
-from .._core.operators import Kernel, bind
+from .._core.operators import Kernel
 from .._core.records import per_component
 from .._core.results import Selection
 from .._core.status import Diagnosis, SelectionError, Status, check_solver, require
@@ -265,22 +265,14 @@ def dcted_init(
     """
     kernel = design_kernel(data)
     options = {"sparsity": sparsity, "diversity": diversity, **truncation(kernel.size, exact, rank)}
-    empty = _empty_rows(jax.lax.stop_gradient(kernel))
-    return compute_with(_DCTED_INIT, kernel, labeled=labeled, valid=valid, empty=empty, **options)
-
-
-@compiled(quick=True)
-def _empty_rows(kernel: Kernel) -> jax.Array:
-    """A mask of the rows that have no content, such as features that are all zero."""
-    empty = bind(kernel, jnp.ones(kernel.size, bool)).empty
-    return jnp.zeros(kernel.size, bool) if empty is None else empty
+    return compute_with(_DCTED_INIT, kernel, labeled=labeled, valid=valid, **options)
 
 
 def _dcted_init(
     kernel: Operator,
     pool: Pool,
     *,
-    empty: jax.Array,
+    empty: jax.Array | None,
     sparsity: jax.Array | None,
     diversity: jax.Array | None,
     exact: bool | None,
@@ -289,7 +281,7 @@ def _dcted_init(
     inputs = kernel, sparsity
     kernel, sparsity = jax.lax.stop_gradient(inputs)
     problem, diagnosis = make_problem(kernel, pool, sparsity, exact, rank)
-    start = _start(problem, pool, pool.candidates & (empty > 0), None)
+    start = _start(problem, pool, pool.candidates & (False if empty is None else empty), None)
     state = without_derivative(_NO_START_GRADIENT, _in_paper_units(start, problem.unit), inputs)
     state = state if diversity is None else replace(state, diversity=diversity)
     return state, diagnosis | require(
@@ -299,7 +291,7 @@ def _dcted_init(
     )
 
 
-_DCTED_INIT = Method(_dcted_init, {"empty": PerRow(), "diversity": DIVERSITY, **DESIGN}, cost=2)
+_DCTED_INIT = Method(_dcted_init, {"diversity": DIVERSITY, **DESIGN}, cost=2, takes_empty=True)
 
 
 def _start(

@@ -23,15 +23,15 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from numpy.typing import ArrayLike
 
+from .._calls import Adapter
 from .._core.compilation import compiled, with_derivative
 from .._core.inputs import Features, as_count, as_key
 from .._core.operators import Kernel
-from .._core.results import Selection
-from .._core.status import SelectionError
+from .._core.status import SelectionError, reported
 from .._core.tracing import is_traced
 from ._polynomials import log_polynomial
 from ._process import Process, prepare
-from ._sample import sample
+from ._sample import sample, sample_sorted
 from ._spectrum import Spectrum
 from ._tangents import Parts, inclusion_change
 
@@ -80,9 +80,9 @@ def expectation(
         )
     draws, key = as_count(draws, "draws", minimum=1), as_key(key)
     process = _prepared(kernel, k, labeled, valid)
-    subsets, indices = _draw_many(process, key, draws)
-    if not is_traced(subsets):
-        subsets.check()
+    # The order of a draw depends on the kernel, so a function that saw it would be biased.
+    indices, statuses, diagnosis = sample_sorted(process, key, draws)
+    reported(indices, diagnosis)
     try:
         values = jax.vmap(function)(indices)
     except jax.errors.TracerArrayConversionError as error:
@@ -90,7 +90,8 @@ def expectation(
             "function gets traced indices, which NumPy cannot read. Convert the arrays that it "
             "indexes with jax.numpy.asarray, and compute with jax.numpy."
         ) from error
-    return _average(process, indices, subsets.status, values)
+    dtype = process.spectrum.eigenvalues.dtype
+    return _average(process.k, _traced_parts(process), dtype, indices, statuses, values)
 
 
 def _prepared(
@@ -109,27 +110,32 @@ def _prepared(
     return kernel
 
 
-@compiled("draws")
-def _draw_many(process: Process, key: jax.Array, draws: int) -> tuple[Selection[None], jax.Array]:
-    """Independent draws, and their indices in rising order, shape (draws, slots)."""
-    subsets = jax.vmap(sample, (None, 0))(process, jax.random.split(key, draws))
-    # The order of a draw depends on the kernel, so a function that saw it would be biased.
-    return subsets, jnp.sort(subsets.indices, axis=1)
+def _traced_parts(process: Process) -> Parts | None:
+    """The spectrum's `Parts`; or None if they can have no derivative, so that n keys no program."""
+    parts = process.spectrum._parts
+    return parts if is_traced(parts) else None
 
 
-@compiled()
-def _average(process: Process, indices: jax.Array, statuses: jax.Array, values: Any) -> Any:
+@compiled("k", "dtype")
+def _average(
+    k: int | None,
+    parts: Parts | None,
+    dtype: jnp.dtype,
+    indices: jax.Array,
+    statuses: jax.Array,
+    values: Any,
+) -> Any:
     """The mean of `values` over the draws, with the score-function term added to its derivative.
 
     Each leaf of `values` holds f(S) for each row S of `indices`. If any draw failed, all is NaN.
     """
-    parts = process.spectrum._parts
     # Multiply a failure by NaN, so that its gradient is NaN too. `where` would make it zero.
     sound = jnp.where(statuses.any(), jnp.nan, 1)
-    values = jax.tree.map(lambda x: x.astype(jnp.result_type(x, parts[0])), values)
+    values = jax.tree.map(lambda x: x.astype(jnp.result_type(x, dtype)), values)
     means = jax.tree.map(lambda x: x.mean(axis=0), values)
-    zeros = jax.tree.map(jnp.zeros_like, means)
-    scores = with_derivative(partial(_score_term, process.k), zeros, parts, (indices, values))
+    scores = jax.tree.map(jnp.zeros_like, means)
+    if parts is not None:
+        scores = with_derivative(partial(_score_term, k), scores, parts, (indices, values))
     return jax.tree.map(lambda mean, score: sound * (mean + score), means, scores)
 
 
@@ -197,15 +203,23 @@ def straight_through(
     [1.0, 0.0, 1.0]
     """
     process = _prepared(kernel, k, labeled, valid)
-    subset = sample(process, key)
-    return _mask(process, subset.indices, subset.status)
+    subset, vectors = sample(process, key), process.spectrum.eigenvectors
+    adapter = Adapter(len(vectors), (subset.indices, vectors), cost=1)
+    blank = jax.ShapeDtypeStruct((adapter.rows,), vectors.dtype)
+    mask = _mask(process.k, _traced_parts(process), blank, subset.indices, subset.status)
+    return adapter.restore(mask)
 
 
-@compiled()
-def _mask(process: Process, indices: jax.Array, status: jax.Array) -> jax.Array:
-    """A draw as 0s and 1s, shape (n,), with the derivative of the inclusion probabilities."""
-    parts = process.spectrum._parts
-    mask = jnp.zeros_like(parts[1][:, 0]).at[indices].set(1, mode="drop")
-    if process.k != 0:
-        mask = with_derivative(partial(inclusion_change, process.k), mask, parts, None)
+@compiled("k", "blank")
+def _mask(
+    k: int | None,
+    parts: Parts | None,
+    blank: jax.ShapeDtypeStruct,
+    indices: jax.Array,
+    status: jax.Array,
+) -> jax.Array:
+    """A draw as 0s and 1s, shaped like `blank`, with the inclusion probabilities' derivative."""
+    mask = jnp.zeros(blank.shape, blank.dtype).at[indices].set(1, mode="drop")
+    if k != 0 and parts is not None:
+        mask = with_derivative(partial(inclusion_change, k), mask, parts, None)
     return mask * jnp.where(status > 0, jnp.nan, 1)

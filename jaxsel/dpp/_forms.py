@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._calls import Adapter
 from .._core.compilation import behind_barrier, compiled, with_derivative
 from .._core.inputs import as_matrix, as_real, on_device
 from .._core.operators import Kernel
-from .._core.status import SelectionError, Status, require
-from .._core.tracing import is_traced
+from .._core.status import SelectionError, Status, reported, require
 from ..kernels import Gram
 from ._process import Process, prepare
 from ._spectrum import Spectrum, decompose, factor_noise
@@ -51,21 +51,23 @@ def from_eigenpairs(eigenvalues: Any, eigenvectors: Any) -> Spectrum:
             f"eigenvectors must have a column for each eigenvalue, but the shapes are "
             f"{values.shape} and {vectors.shape}."
         )
-    spectrum = _sorted_spectrum(values, vectors)
-    if not is_traced(spectrum):
-        spectrum._diagnosis.report()
-    return spectrum
+    adapter = Adapter(len(vectors), (values, vectors), cost=3)
+    shape, (values, vectors) = vectors.shape, adapter.pad((values, vectors), (0, 1))
+    return reported(adapter.restore(_sorted_spectrum(values, vectors, shape)))
 
 
 @compiled()
-def _sorted_spectrum(values: jax.Array, vectors: jax.Array) -> Spectrum:
-    """The eigenpairs as a `Spectrum`: checked, largest first, and with 0 for rounding errors."""
+def _sorted_spectrum(values: jax.Array, vectors: jax.Array, shape: tuple[int, ...]) -> Spectrum:
+    """The eigenpairs as a `Spectrum`: checked, largest first, and with 0 for rounding errors.
+
+    `shape` is that of the eigenvectors before they were padded.
+    """
     dtype = jnp.result_type(values, vectors)
     # XLA would take a minute to multiply constant eigenvectors while it compiles.
     values, vectors = values.astype(dtype), behind_barrier(vectors.astype(dtype))
     rows, identity = jnp.ones(len(vectors), bool), jnp.eye(len(values), dtype=dtype)
     # A negative eigenvalue shows how large the rounding in the others is.
-    noise = jnp.maximum(factor_noise(values.max(), *vectors.shape), -2 * values.min())
+    noise = jnp.maximum(factor_noise(values.max(), *shape), -2 * values.min())
     kept = values > noise
     overlaps = jnp.where(kept & kept[:, None], vectors.T @ vectors - identity, 0)
     diagnosis = (
@@ -87,7 +89,7 @@ def _sorted_spectrum(values: jax.Array, vectors: jax.Array) -> Spectrum:
             "For any other factor F of L = F Fᵀ, use kernels.Linear(F).",
         )
     )
-    order = jnp.argsort(-values)
+    order = jnp.argsort(jnp.where(jnp.arange(len(values)) < shape[1], -values, jnp.inf))
     parts = jnp.where(kept, values, 0)[order], vectors[:, order], jnp.zeros_like(identity)
     return Spectrum(*diagnosis.blank(parts), jax.lax.stop_gradient(noise), rows, diagnosis)
 
@@ -112,12 +114,17 @@ def from_marginal(matrix: Any, *, max_size: int | None = None) -> Process:
     """
     if not isinstance(matrix, Spectrum):
         matrix = decompose(matrix if isinstance(matrix, Kernel) else Gram(matrix))
-    return prepare(_likelihood_spectrum(matrix), max_size=max_size)
+    adapter = Adapter(len(matrix.eigenvectors), matrix, cost=3)
+    spectrum = _likelihood_spectrum(adapter.pad(matrix), matrix.eigenvectors.shape)
+    return prepare(adapter.restore(spectrum), max_size=max_size)
 
 
 @compiled()
-def _likelihood_spectrum(marginal: Spectrum) -> Spectrum:
-    """The spectrum of L = K (I − K)⁻¹, from that of the marginal kernel K."""
+def _likelihood_spectrum(marginal: Spectrum, shape: tuple[int, ...]) -> Spectrum:
+    """The spectrum of L = K (I − K)⁻¹, from that of the marginal kernel K.
+
+    `shape` is that of the eigenvectors before they were padded.
+    """
     shares, vectors, coupling = marginal._parts
     diagnosis = marginal._diagnosis | require(
         shares[0] <= 1 + _EIGENVALUE_SLACK,
@@ -132,7 +139,7 @@ def _likelihood_spectrum(marginal: Spectrum) -> Spectrum:
     values = jnp.where(shares > _ROUNDING * eps * shares[0], values, 0)
     parts = with_derivative(_odds, (values, vectors, coupling), marginal._parts, values)
     values, vectors, coupling = diagnosis.blank(parts)
-    noise = factor_noise(jax.lax.stop_gradient(values[0]), *vectors.shape)
+    noise = factor_noise(jax.lax.stop_gradient(values[0]), *shape)
     fields = {"eigenvalues": values, "eigenvectors": vectors, "_coupling": coupling}
     return replace(marginal, **fields, _noise=noise, _diagnosis=diagnosis, _scales=None)
 

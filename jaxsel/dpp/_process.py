@@ -15,16 +15,8 @@ import jax
 import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
-from .._core.compilation import (
-    coarse_slots,
-    compiled,
-    pad_array,
-    pad_rows,
-    padded_size,
-    placed_like,
-    trim_rows,
-    with_derivative,
-)
+from .._calls import Adapter
+from .._core.compilation import coarse_slots, compiled, with_derivative
 from .._core.inputs import (
     Count,
     Features,
@@ -36,8 +28,7 @@ from .._core.inputs import (
     refuse_count,
 )
 from .._core.operators import Kernel
-from .._core.status import Diagnosis, SelectionError, Status, require
-from .._core.tracing import is_sharded, is_traced, is_under_jit
+from .._core.status import Diagnosis, SelectionError, Status, healthy, reported, require
 from ..extend import record, static
 from ._polynomials import log_slopes, relative_table
 from ._proposals import Proposals, tabulate
@@ -110,45 +101,34 @@ def prepare(
     if k is not None:
         refuse_count(k, spectrum._candidates)
 
-    process = process_of(spectrum, k, max_size)
-    if not is_traced(process):
-        process._diagnosis.report()
-    return process
-
-
-def _padded_size(spectrum: Spectrum, *others: Any) -> int:
-    size = len(spectrum.eigenvectors)
-    on_host = not (is_traced(spectrum, others) or is_under_jit() or is_sharded(spectrum, others))
-    return padded_size(size, 3, spectrum) if on_host else size
+    return reported(_process_of(spectrum, k, max_size))
 
 
 def _narrow(spectrum: Spectrum, labeled: Any, valid: Any) -> Spectrum:
-    size, rows = len(spectrum.eigenvectors), _padded_size(spectrum, labeled, valid)
-    bare, earlier = replace(spectrum, _diagnosis=None), spectrum._diagnosis  # type: ignore[arg-type]
-    if rows == size:
-        pool, diagnosis = make_pool(size, labeled, valid)
-        return replace(_condition(bare, pool), _diagnosis=earlier | diagnosis)
-    pool, diagnosis = make_pool(size, *jax.device_get((labeled, valid)))
-    narrowed = _condition(*pad_rows((bare, pool), size, rows))
-    trimmed = trim_rows(jax.device_get(narrowed), rows, size)
-    return placed_like(
-        replace(trimmed, _diagnosis=jax.device_get(earlier) | diagnosis), narrowed.eigenvalues
-    )
+    """The spectrum of the valid rows that are not labelled, given those that are."""
+    adapter = Adapter(len(spectrum.eigenvectors), (spectrum, labeled, valid), cost=3)
+    labeled, valid, earlier = adapter.fetch((labeled, valid, spectrum._diagnosis))
+    pool, diagnosis = make_pool(adapter.size, labeled, valid)
+    narrowed = _condition(*adapter.pad((replace(spectrum, _diagnosis=healthy()), pool)))
+    return adapter.restore(replace(narrowed, _diagnosis=earlier | diagnosis))
 
 
 _condition = compiled(quick=True)(condition)
 
 
-def process_of(spectrum: Spectrum, k: int | None, max_size: int | None = None) -> Process:
-    size, rows = len(spectrum.eigenvectors), _padded_size(spectrum)
+def _process_of(spectrum: Spectrum, k: int | None, max_size: int | None) -> Process:
+    """The spectrum with its tables, and its checks on k. Padded tables are left padded."""
+    adapter = Adapter(len(spectrum.eigenvectors), spectrum, cost=3)
     max_size = k if k is not None else len(spectrum.eigenvalues) if max_size is None else max_size
     facts = spectrum.eigenvalues, spectrum._candidates, spectrum._diagnosis
-    if rows == size:
+    if adapter.rows == adapter.size:
         tables = tables_of(spectrum.eigenvalues, spectrum.eigenvectors, k or 0)
         return Process(spectrum, k, max_size, tables, None, _check_size_compiled(k, *facts))
-    values, vectors = (pad_array(x, (0, 1), size, rows) for x in spectrum._parts[:2])
-    diagnosis = _check_size(k, *jax.device_get(facts))
-    padded, diagnosis = placed_like(((values, vectors), diagnosis), spectrum.eigenvalues)
+    padded, diagnosis = (
+        adapter.pad(spectrum._parts[:2], (0, 1)),
+        _check_size(k, *adapter.fetch(facts)),
+    )
+    padded, diagnosis = adapter.place((padded, diagnosis))
     tables = tables_of(padded[0], padded[1], coarse_slots(k) if k else 0)
     return Process(spectrum, k, max_size, tables, padded, diagnosis)
 

@@ -23,6 +23,7 @@ items. `_polynomials.py` and `_proposals.py` build the tables for steps 1 and 2.
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -83,6 +84,30 @@ def _sample(
     indices, diagnosis = draw(eigenpairs, tables, k, slots, earlier.usable, key)
     drawn = conclude(indices, size, None, earlier | diagnosis)
     return drawn.indices, drawn.filled, drawn.status, drawn._diagnosis
+
+
+def sample_sorted(
+    process: Process, key: jax.Array, draws: int
+) -> tuple[jax.Array, jax.Array, Diagnosis]:
+    """The sorted indices of independent draws, shape (draws, slots); their statuses and checks."""
+    size, earlier = len(process.spectrum.eigenvectors), process._diagnosis
+    eigenpairs = process._padded or process.spectrum._parts[:2]
+    shared = eigenpairs, process._tables, earlier.unworded(), size
+    indices, statuses, diagnosis = _sample_sorted(shared, key, process.k, process.max_size, draws)
+    return indices, statuses, diagnosis.worded_like(earlier)
+
+
+@compiled("k", "slots", "draws")
+def _sample_sorted(
+    shared: tuple[_Eigenpairs, Tables, Diagnosis, int],
+    key: jax.Array,
+    k: int | None,
+    slots: int,
+    draws: int,
+) -> tuple[jax.Array, jax.Array, Diagnosis]:
+    one = partial(_sample, *shared, k=k, slots=slots)
+    indices, _, statuses, diagnosis = jax.vmap(one)(jax.random.split(key, draws))
+    return jnp.sort(indices, axis=1), statuses, diagnosis
 
 
 def draw(

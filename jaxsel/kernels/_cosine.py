@@ -15,6 +15,7 @@ from .._core.operators import (
     SparseProducts,
     centered_products,
     clean,
+    keep_faulty_frame,
     map_entries,
     products,
     row_peaks,
@@ -49,8 +50,9 @@ class Cosine(Kernel):
     _center: bool = static()
 
     def __init__(self, features: Any, center: bool) -> None:
-        features, remainder = with_remainder(features)
+        given, (features, remainder) = features, with_remainder(features)
         vars(self).update(features=features, _remainder=remainder, _center=center)
+        keep_faulty_frame(self, given)
 
     @property
     def size(self) -> int:

@@ -19,6 +19,7 @@ from .._core.operators import (
     check_scale,
     check_similarities,
     clean,
+    keep_faulty_frame,
 )
 from .._core.records import per_row, record, with_fields
 from .._core.status import Diagnosis, SelectionError, Status, require
@@ -65,7 +66,9 @@ class PairwiseKernel(Kernel):
     def __post_init__(self) -> None:
         if is_sparse(self.features):
             raise SelectionError("This kernel needs dense features. Pass features.toarray().")
-        features = vars(self)["features"] = as_features(self.features)
+        given = self.features
+        features = vars(self)["features"] = as_features(given)
+        keep_faulty_frame(self, given)
         row = jax.ShapeDtypeStruct(features.shape[1:], features.dtype)
         result = jax.eval_shape(self.evaluate, row, row)
         if getattr(result, "shape", None) != ():

@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._core.compilation import compiled
 from .._core.inputs import Features, Real, Rows, on_device
 from .._core.numerics import safe_divisor
 from .._core.operators import (
@@ -17,6 +16,7 @@ from .._core.operators import (
     centered_products,
     clean,
     empty_rows,
+    keep_faulty_frame,
     with_remainder,
 )
 from .._core.records import per_row
@@ -45,11 +45,12 @@ class Gaussian(Kernel):
     _remainder: jax.Array | None = per_row()  # what float64 features lost as float32, for centring
 
     def __init__(self, features: Any, bandwidth: Any = None) -> None:
-        features, remainder = with_remainder(features)
+        given, (features, remainder) = features, with_remainder(features)
         bandwidth = BANDWIDTH.read(bandwidth, "bandwidth")
         BANDWIDTH.check(bandwidth, "bandwidth", features.dtype)
         bandwidth = None if bandwidth is None else on_device(bandwidth)
         vars(self).update(features=features, bandwidth=bandwidth, _remainder=remainder)
+        keep_faulty_frame(self, given)
 
     @property
     def size(self) -> int:
@@ -75,7 +76,6 @@ def _variance(centered: DenseProducts | SparseProducts, valid: jax.Array) -> jax
     return safe_divisor(centered.diagonal().sum() / safe_divisor(valid.sum()))
 
 
-@compiled()
 def default_bandwidth(kernel: Gaussian, valid: jax.Array) -> jax.Array:
     """The root mean squared distance of the `valid` rows from their mean: the default bandwidth."""
     points, unit = centered_products(clean(kernel.features, valid)[0], kernel._remainder, valid)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._calls import Method, compute_with
-from .._core.compilation import stage
+from .._core.compilation import placed_like, stage
 from .._core.inputs import (
     Count,
     Pool,
@@ -26,7 +26,7 @@ from .._core.inputs import (
     is_jax_sparse,
     is_scipy,
 )
-from .._core.operators import Bound, DenseProducts, Kernel, Operator, check_finite
+from .._core.operators import Bound, DenseProducts, Kernel, Operator, check_finite, with_frame
 from .._core.records import per_row, record, static, with_fields
 from .._core.status import SelectionError, healthy
 from .._core.tracing import is_traced
@@ -77,7 +77,7 @@ class Graph(Kernel):
             rows = jnp.arange(shape[0], dtype=jnp.int32)
             edges = Edges(jnp.broadcast_to(rows, shape), matrix, rows)
         else:
-            edges = Edges(*jax.device_put(_from_rows(matrix)))
+            edges = Edges(*placed_like(_from_rows(matrix), matrix))
         vars(self).update(_edges=edges, _size=shape[0], _readable=False)
 
     @property
@@ -148,8 +148,10 @@ def neighbors(data: Any, count: int, *, valid: Any = None) -> Graph:
     """The `Graph` of each row's similarities to itself and its `count` nearest other rows.
 
     Passing it to several calls saves building it again. For k picks, `count` should be about
-    3 n / k or more. Dense features are searched in time linear in n, exactly up to 32,768 rows.
-    Sparse features and other kernels are searched exactly, in time n².
+    3 n / k or more. Dense features are searched in time linear in n. That is exact up to 32,768
+    rows, unless they have over 2²⁸ entries: those are first projected to fewer columns, so their
+    neighbours and similarities are approximate. Sparse features and other kernels are searched
+    exactly, in time n².
 
     Args:
         data: Features, which get `kernels.Gaussian(features)`; or a kernel.
@@ -167,7 +169,7 @@ def neighbors(data: Any, count: int, *, valid: Any = None) -> Graph:
     if isinstance(source, Table) and source.size * source.width > _MOST_LOADED_ENTRIES:
         method = _ON_POINTS
     elif isinstance(source, Table):
-        source = Gaussian(source.features)
+        source = with_frame(Gaussian(source.features), data)
     lists = compute_with(method, source, valid=valid, count=count)
     graph = object.__new__(Graph)
     edges = Edges(lists.rows, lists.values, lists.own)

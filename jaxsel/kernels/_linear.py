@@ -14,6 +14,7 @@ from .._core.operators import (
     check_scale,
     clean,
     empty_rows,
+    keep_faulty_frame,
     map_entries,
     products,
     row_peaks,
@@ -40,9 +41,10 @@ class Linear(Kernel):
     _center: bool = static()
 
     def __init__(self, features: Any, *, center: bool = False) -> None:
-        center = as_switch(center, "center")
+        given, center = features, as_switch(center, "center")
         features, remainder = with_remainder(features) if center else (as_features(features), None)
         vars(self).update(features=features, _remainder=remainder, _center=center)
+        keep_faulty_frame(self, given)
 
     @property
     def size(self) -> int:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from .._core.inputs import Features, as_features
 from .._core.numerics import safe_divisor
-from .._core.operators import Bound, Kernel, Operator, clean, products, row_sums
+from .._core.operators import Bound, Kernel, Operator, clean, keep_faulty_frame, products, row_sums
 from .._core.records import per_row, record
 from .._core.status import Status, require
 
@@ -24,7 +24,9 @@ def tanimoto(bits: Any) -> Kernel:
     >>> kernels.tanimoto([[1, 1, 0], [0, 1, 0]]).matrix().tolist()
     [[1.0, 0.5], [0.5, 1.0]]
     """
-    return Tanimoto(as_features(bits))
+    kernel = Tanimoto(as_features(bits))
+    keep_faulty_frame(kernel, bits)
+    return kernel
 
 
 class Tanimoto(Kernel):

@@ -9,7 +9,7 @@ from .._calls import Method, compute_with
 from .._core.inputs import Features
 from .._core.status import Diagnosis, healthy
 from ..extend import Operator, Pool
-from ._samples import joint_kernel
+from ._samples import joint_kernel, naming_their_gaps, rows_of_each
 
 
 def mmd_squared(
@@ -29,14 +29,16 @@ def mmd_squared(
     >>> print(f"{mmd_squared([[0]], [[1]], bandwidth=1):.3f}")    # 2 − 2 exp(−½)
     0.787
     """
-    kernel, (size, other) = joint_kernel([first, second], bandwidth)
-    return compute_with(_MMD_SQUARED, kernel, jnp.arange(size + other) < size)
+    with naming_their_gaps([first, second]):
+        kernel = joint_kernel([first, second], bandwidth)
+        return compute_with(_MMD_SQUARED, kernel, kernel.ends)
 
 
-def _mmd_squared(kernel: Operator, pool: Pool, first: jax.Array) -> tuple[jax.Array, Diagnosis]:
-    """wᵀ K w, where w is 1 / n₁ on the n₁ rows of the mask `first`, and −1 / n₂ on the others."""
-    signed = jnp.where(first, 1 / first.sum(), -1 / (~first).sum()).astype(kernel.dtype)
+def _mmd_squared(kernel: Operator, pool: Pool, ends: jax.Array) -> tuple[jax.Array, Diagnosis]:
+    """wᵀ K w, where w is 1 / n₁ on the first sample's n₁ rows, and −1 / n₂ on the second's n₂."""
+    first, second = rows_of_each(ends, kernel.size)
+    signed = (first / first.sum() - second / second.sum()).astype(kernel.dtype)
     return jnp.maximum(signed @ kernel.matmul(signed[:, None])[:, 0], 0), healthy()
 
 
-_MMD_SQUARED = Method(_mmd_squared, {})
+_MMD_SQUARED = Method(_mmd_squared, {}, cost=2)

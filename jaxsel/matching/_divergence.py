@@ -12,21 +12,26 @@ hᵀθ − ½ θᵀAθ − ½, which equals ½ (hᵀθ + λ ‖θ‖² − 1).
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from .._calls import Method, compute_with
+from .._calls import Adapter, Method, compute_with
 from .._core.compilation import reserve
-from .._core.inputs import Features
+from .._core.inputs import Count, Features
 from .._core.status import Diagnosis, healthy
 from ..extend import Operator, Pool, Real
-from ._samples import joint_kernel
+from ._samples import joint_kernel, naming_their_gaps, rows_of_each
 
 _ALPHA, _RIDGE = 0.5, 1e-3
-_KEYWORDS = {"alpha": Real(_ALPHA, at_least=0, below=1), "ridge": Real(_RIDGE, above=0)}
+_KEYWORDS = {
+    "alpha": Real(_ALPHA, at_least=0, below=1),
+    "ridge": Real(_RIDGE, above=0),
+    "bases": Count(),
+    "fitted": Count(),
+}
 
 
 def pearson_divergence(
@@ -55,7 +60,7 @@ def pearson_divergence(
     >>> bool(pearson_divergence(sample, sample[::2]) < pearson_divergence(sample, sample[:10]))
     True
     """
-    return _estimate(_DIVERGENCE, [first, second], alpha, ridge, bandwidth)
+    return _estimate(_DIVERGENCE, [first, second], alpha, ridge, bandwidth)[0]
 
 
 def density_ratio(
@@ -79,63 +84,76 @@ def density_ratio(
     1.0
     """
     samples = [first, second, first if points is None else points]
-    return _estimate(_RATIOS, samples, alpha, ridge, bandwidth)
+    ratios, start = _estimate(_RATIOS, samples, alpha, ridge, bandwidth)
+    adapter = Adapter(len(ratios), ratios)
+    return adapter.place(adapter.fetch(ratios)[start:])
 
 
 def _estimate(
     method: Method,
-    samples: list[Any],
-    alpha: Any,
-    ridge: Any,
-    bandwidth: Any,
-) -> jax.Array:
-    """Run `method` on one kernel over all the samples, given the row numbers of the first two."""
-    kernel, sizes = joint_kernel(samples, bandwidth)
-    return compute_with(
-        method,
-        kernel,
-        jnp.arange(sizes[0]),
-        jnp.arange(sizes[0], sizes[0] + sizes[1]),
-        alpha=alpha,
-        ridge=ridge,
-    )
+    samples: list[Features],
+    alpha: float | jax.Array,
+    ridge: float | jax.Array,
+    bandwidth: float | jax.Array | None,
+) -> tuple[jax.Array, int]:
+    """The result of `method` on one kernel over all the samples; and the rows of the first two."""
+    with naming_their_gaps(samples):
+        kernel = joint_kernel(samples, bandwidth)
+        ends = kernel.ends[:2].tolist()
+        bases, fitted = (Adapter(end, (kernel, alpha, ridge), cost=3).rows for end in ends)
+        result = compute_with(
+            method, kernel, kernel.ends, alpha=alpha, ridge=ridge, bases=bases, fitted=fitted
+        )
+    return result, ends[1]
+
+
+class _Fit(NamedTuple):
+    basis: jax.Array  # φ at every row, shape (rows, bases)
+    theta: jax.Array  # θ = (A + λI)⁻¹ h
+    energy: jax.Array  # hᵀθ
 
 
 def _fit(
-    kernel: Operator, first: jax.Array, second: jax.Array, *, alpha: jax.Array, ridge: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """φ at every row, shape (rows, len(first)); θ = (A + λI)⁻¹ h; and hᵀθ.
+    kernel: Operator,
+    ends: jax.Array,
+    *,
+    alpha: jax.Array,
+    ridge: jax.Array,
+    bases: int,
+    fitted: int,
+) -> _Fit:
+    """The least-squares model of the ratio, for samples that end at the kernel's rows `ends`.
 
-    `first` and `second` are the row numbers of the two samples in the kernel.
+    `bases` and `fitted` are static bounds on the first two ends. The basis functions beyond the
+    first sample are zero, and so are their coefficients.
     """
-    shape = (kernel.size + len(first), len(first))
+    bases, fitted = min(bases, kernel.size), min(fitted, kernel.size)
+    shape = (kernel.size + bases, bases)
     reserve(4, shape, kernel.dtype, "The density ratio", "Subsample the first sample.")
-    basis = kernel.columns(first)
+    first, second = (mask[:fitted] for mask in rows_of_each(ends, kernel.size)[:2])
+    basis = kernel.columns(jnp.arange(bases)) * first[:bases]
     # A + λI = RᵀR by a QR decomposition of these stacked rows. Forming A would square their
     # condition number.
-    stacked = [
-        jnp.sqrt(alpha / len(first)) * basis[first],
-        jnp.sqrt((1 - alpha) / len(second)) * basis[second],
-        jnp.sqrt(ridge) * jnp.eye(len(first), dtype=kernel.dtype),
-    ]
+    scales = first * jnp.sqrt(alpha / first.sum()) + second * jnp.sqrt((1 - alpha) / second.sum())
+    stacked = scales[:, None] * basis[:fitted], jnp.sqrt(ridge) * jnp.eye(bases, dtype=kernel.dtype)
     root = jnp.linalg.qr(jnp.vstack(stacked), mode="r")
-    half = solve_triangular(root, basis[first].mean(axis=0), trans="T")
-    return basis, solve_triangular(root, half), half @ half
+    half = solve_triangular(root, basis[:fitted].mean(axis=0, where=first[:, None]), trans="T")
+    return _Fit(basis, solve_triangular(root, half), half @ half)
 
 
 def _divergence(
-    kernel: Operator, pool: Pool, *samples: jax.Array, alpha: jax.Array, ridge: jax.Array
+    kernel: Operator, pool: Pool, ends: jax.Array, **keywords: Any
 ) -> tuple[jax.Array, Diagnosis]:
-    _, theta, energy = _fit(kernel, *samples, alpha=alpha, ridge=ridge)
-    return (energy + ridge * theta @ theta - 1) / 2, healthy()
+    _, theta, energy = _fit(kernel, ends, **keywords)
+    return (energy + keywords["ridge"] * theta @ theta - 1) / 2, healthy()
 
 
 def _ratios(
-    kernel: Operator, pool: Pool, *samples: jax.Array, alpha: jax.Array, ridge: jax.Array
+    kernel: Operator, pool: Pool, ends: jax.Array, **keywords: Any
 ) -> tuple[jax.Array, Diagnosis]:
-    """The estimated ratio, clipped at zero, at the kernel's rows that follow the two samples."""
-    basis, theta, _ = _fit(kernel, *samples, alpha=alpha, ridge=ridge)
-    return jnp.maximum(basis[sum(map(len, samples)) :] @ theta, 0), healthy()
+    """The estimated ratio at every row of the kernel, clipped at zero."""
+    basis, theta, _ = _fit(kernel, ends, **keywords)
+    return jnp.maximum(basis @ theta, 0), healthy()
 
 
-_DIVERGENCE, _RATIOS = Method(_divergence, _KEYWORDS), Method(_ratios, _KEYWORDS)
+_DIVERGENCE, _RATIOS = Method(_divergence, _KEYWORDS, cost=3), Method(_ratios, _KEYWORDS, cost=3)

@@ -402,10 +402,10 @@ def _round(
 
 
 _AT_A_POINT = {"size": Count(), "coefficients": _COEFFICIENTS, **RPE}
-_INIT = Method(_init, {"size": Count(), **RPE})
-_OBJECTIVE = Method(_objective, _AT_A_POINT)
-_SCORES = Method(_scores, _AT_A_POINT)
-_STEP = Method(_step, {"step_size": Real(above=0), **_AT_A_POINT})
+_INIT = Method(_init, {"size": Count(), **RPE}, cost=3)
+_OBJECTIVE = Method(_objective, _AT_A_POINT, cost=2)
+_SCORES = Method(_scores, _AT_A_POINT, cost=2)
+_STEP = Method(_step, {"step_size": Real(above=0), **_AT_A_POINT}, cost=2)
 
 
 def _compute(

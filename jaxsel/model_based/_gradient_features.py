@@ -22,6 +22,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import GetAttrKey, KeyPath, PyTreeDef
 
+from .._calls import Adapter
 from .._core.compilation import compiled
 from .._core.inputs import as_array, as_count, as_key, as_real, is_sparse, on_device
 from .._core.numerics import in_blocks
@@ -57,7 +58,12 @@ def gradient_features(
         raise SelectionError(f"apply must be a function of the parameters and one row: {apply!r}.")
     layout, weights, buffers = _partition(params)
     size, rows = as_count(size, "size", minimum=1), _as_rows(inputs)
-    return _sketched_gradients(apply, layout, size, weights, buffers, rows, as_key(key))
+    count, key = len(jax.tree.leaves(rows)[0]), as_key(key)
+    adapter = Adapter(count, (weights, buffers, rows, key), cost=1)
+    rows = adapter.pad(rows)
+    return adapter.restore(
+        _sketched_gradients(apply, layout, size, weights, buffers, rows, count, key)
+    )
 
 
 class _Layout(NamedTuple):
@@ -118,11 +124,14 @@ def _sketched_gradients(
     weights: Leaves,
     buffers: Leaves,
     rows: Any,
+    count: int,
     key: jax.Array,
 ) -> jax.Array:
     """Each row's sketched gradient by `weights`, shape (n, size), a block of rows at a time.
 
     `layout`, `weights` and `buffers` are the three parts of the parameters, from `_partition`.
+    The rows after the first `count` are padding, at which the model may be undefined. So the last
+    real row stands in for them.
     """
 
     def outputs(weights: Leaves, row: Any) -> jax.Array:
@@ -131,7 +140,7 @@ def _sketched_gradients(
         return ravel_pytree(apply(params, row))[0]
 
     def forward(index: jax.Array | int) -> tuple[jax.Array, Callable[[jax.Array], Any]]:
-        row = jax.tree.map(lambda table: table[index], rows)
+        row = jax.tree.map(lambda table: table[jnp.minimum(index, count - 1)], rows)
         return jax.vjp(lambda weights: outputs(weights, row), weights)
 
     output, activations = jax.eval_shape(forward, 0)

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import entr
 
-from .._core.compilation import compiled, pad_array, padded_size, placed_like
-from .._core.inputs import Probabilities, Rows, as_matrix, as_switch, as_valid
-from .._core.status import Diagnosis
-from .._core.tracing import is_sharded, is_traced, is_under_jit
+from .._calls import Adapter
+from .._core.compilation import compiled
+from .._core.inputs import Probabilities, Rows, as_matrix, as_switch, as_valid, naming_gaps
+from .._core.status import Diagnosis, reported
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,18 +77,15 @@ def _margin(probabilities: jax.Array) -> jax.Array:
 def _importance(
     measure: Callable[[jax.Array], jax.Array], probabilities: Any, valid: Any, multilabel: bool
 ) -> jax.Array:
+    """`measure` of each valid row of the caller's probabilities, shape (n,)."""
     kind = _Sigmoids() if as_switch(multilabel, "multilabel") else Probabilities()
     table = kind.as_table(probabilities)
-    size, mask = len(table), as_valid(valid, len(table))
-    mask = np.ones(size, bool) if mask is None else mask
-    plain = not (is_traced(table, mask) or is_under_jit())
-    rows = padded_size(size, 1, table) if plain and not is_sharded(table, mask) else size
-    importance, diagnosis = _measure(
-        measure, kind, *(pad_array(x, (0,), size, rows) for x in (table, mask))
-    )
-    if plain:
-        diagnosis.report()
-    return importance if rows == size else placed_like(np.asarray(importance)[:size], importance)
+    mask = as_valid(valid, len(table))
+    mask = np.ones(len(table), bool) if mask is None else mask
+    adapter = Adapter(len(table), (table, mask), cost=1)
+    importance, diagnosis = _measure(measure, kind, *adapter.pad((table, mask)))
+    with naming_gaps({"probabilities": probabilities}, mask):
+        return reported(adapter.restore(importance), diagnosis)
 
 
 @compiled("measure", "kind", quick=True)

@@ -14,9 +14,9 @@ import numpy as np
 from .._core.compilation import compiled
 from .._core.inputs import as_array, as_count, as_key
 from .._core.results import Selection, conclude
-from .._core.status import SelectionError
+from .._core.status import SelectionError, reported
 from .._core.tracing import is_traced
-from ._sampler import Sampler, as_sampler, checked
+from ._sampler import Sampler, as_sampler
 
 _STEP_LIMIT = 2**31 - 1
 CHUNK = 32  # batches drawn in one call, which spreads the cost of calling
@@ -42,7 +42,7 @@ def batch_at(process: Any, key: jax.Array, step: Any) -> Selection[None]:
     integer = number.shape == () and jnp.issubdtype(number.dtype, jnp.integer)
     if not integer or not (is_traced(number) or 0 <= int(number) <= _STEP_LIMIT):
         raise SelectionError(f"step must be one integer from 0 to {_STEP_LIMIT}, not {step!r}.")
-    return checked(draw(as_sampler(process), as_key(key), number.astype(np.int32)))
+    return reported(draw(as_sampler(process), as_key(key), number.astype(np.int32)))
 
 
 @compiled()
@@ -116,4 +116,4 @@ def batches(process: Any, key: jax.Array, steps: int | range) -> _Batches:
     sampler, key = as_sampler(process), as_key(key)
     if is_traced(sampler, key):
         raise SelectionError("batches is for Python loops. Under jit or vmap, use train.batch_at.")
-    return _Batches(checked(sampler), key, as_steps(steps))
+    return _Batches(reported(sampler), key, as_steps(steps))

@@ -20,8 +20,8 @@ from .._core.compilation import compiled
 from .._core.inputs import as_classes, as_count, refuse_count
 from .._core.operators import as_kernel
 from .._core.records import record
-from .._core.status import Diagnosis, SelectionError, Status
-from ._sampler import Sampler, as_sampler, checked
+from .._core.status import Diagnosis, SelectionError, Status, reported
+from ._sampler import Sampler, as_sampler
 from ._strata import strata_of
 
 
@@ -66,7 +66,7 @@ def diversified(
     kernel = kernels.with_labels(kernel, codes, weight, classes=len(names))
     spectrum = dpp.decompose(kernel, valid=valid)
     refuse_count(k, spectrum._candidates)
-    return checked(_with_rule(spectrum, codes, weight, len(names), k))
+    return reported(_with_rule(spectrum, codes, weight, len(names), k))
 
 
 @record

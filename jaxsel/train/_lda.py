@@ -26,6 +26,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 from jax.scipy.special import digamma
 
+from .._core.compilation import placed_like
 from .._core.inputs import as_matrix, is_sparse
 from .._core.numerics import safe_divisor
 from .._core.records import record, static
@@ -43,7 +44,7 @@ def as_counts(counts: Any) -> SparseRows:
         table = as_matrix(counts, "counts")
         if is_traced(table):
             return by_rows(BCOO.fromdense(table, nse=table.size))
-        counts = scipy.sparse.coo_array(table)
+        return placed_like(by_rows(scipy.sparse.coo_array(table)), table)
     return by_rows(counts)
 
 

@@ -14,9 +14,9 @@ from .._core.compilation import compiled
 from .._core.inputs import as_classes, as_real, check_classes, on_device
 from .._core.numerics import safe_divisor
 from .._core.records import record, static
-from .._core.status import Diagnosis, SelectionError, Status, require
+from .._core.status import Diagnosis, SelectionError, Status, reported, require
 from .._core.tracing import is_traced
-from ._sampler import Sampler, as_sampler, checked, reported
+from ._sampler import Sampler, as_sampler
 
 
 def diversified_risk(process: Any, losses: Any) -> jax.Array:
@@ -33,7 +33,7 @@ def diversified_risk(process: Any, losses: Any) -> jax.Array:
     >>> print(f"{train.diversified_risk(process, [0, 0, 0, 1]):.2f}")
     0.50
     """
-    sampler = checked(as_sampler(process))
+    sampler = reported(as_sampler(process))
     return _risk(sampler, per_item(losses, "losses", sampler.size))
 
 

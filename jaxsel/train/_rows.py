@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
 
+from .._core.compilation import placed_like
 from .._core.inputs import as_features
 from .._core.records import record, static
 from .._core.tracing import is_traced
@@ -92,4 +93,5 @@ def by_rows(table: Any) -> SparseRows:
     order = xp.argsort(rows, stable=True)
     starts = xp.searchsorted(rows[order], xp.arange(size + 1)).astype(np.int32)
     columns, values = (xp.pad(xp.asarray(x), padding)[order] for x in (columns, matrix.data))
-    return jax.device_put(SparseRows(starts, columns, values, (size, width)))
+    compressed = SparseRows(starts, columns, values, (size, width))
+    return placed_like(compressed, matrix.data if xp is np else None)

@@ -2,23 +2,13 @@
 
 import abc
 from dataclasses import field
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import jax
 
 from .. import dpp
 from .._core.records import record, static
 from .._core.status import Diagnosis, SelectionError
-from .._core.tracing import is_traced
-
-
-class _Diagnosed(Protocol):
-    @property
-    def _diagnosis(self) -> Diagnosis: ...
-
-
-T = TypeVar("T")
-Checked = TypeVar("Checked", bound=_Diagnosed)
 
 
 @record
@@ -84,15 +74,3 @@ def as_sampler(process: Any) -> Sampler:
     if process._candidates.ndim != 1:
         raise SelectionError("This is a stack of processes. Use jax.vmap, or pass one of them.")
     return process
-
-
-def reported(result: T, diagnosis: Diagnosis) -> T:
-    """`result`, after raising any fault if this is an eager call."""
-    if not is_traced(result, diagnosis):
-        diagnosis.report()
-    return result
-
-
-def checked(result: Checked) -> Checked:
-    """`reported`, for a result that carries its diagnosis."""
-    return reported(result, result._diagnosis)

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import field
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,18 +24,18 @@ from numpy.typing import ArrayLike
 from .._core.compilation import compiled, numerical_settings, sends_to_device
 from .._core.inputs import as_key
 from .._core.records import record, static
-from .._core.status import Diagnosis, SelectionError, Status, require
+from .._core.status import Checkable, Diagnosis, SelectionError, Status, reported, require
 from ..dpp import Process
 from ._batches import as_steps, spare_key
 from ._data import as_data, take
 from ._optimizers import check_optimizer, descend
 from ._risks import per_item
 from ._run import check_input, first_or_last, run
-from ._sampler import Sampler, as_sampler, checked, reported
+from ._sampler import Sampler, as_sampler
 
 
 @record
-class Fit:
+class Fit(Checkable):
     """The result of `dm_sgd`.
 
     Attributes:
@@ -50,11 +50,6 @@ class Fit:
     losses: jax.Array
     status: jax.Array
     _diagnosis: Diagnosis = field(repr=False)
-
-    def check(self) -> Self:
-        """Raise as an eager call would have, after `jit` or `vmap`. Returns `self`."""
-        self._diagnosis.report()
-        return self
 
 
 @sends_to_device
@@ -112,7 +107,7 @@ def dm_sgd(
     start = params, jax.tree.map(_strong, opt_state)
     end, losses, drawing = run(update, start, sampler, key, steps, "DM-SGD", progress)
     params, diagnosis = _conclude(params, end[0], losses, steps.start, admission | drawing)
-    return checked(Fit(params, end[1], losses, diagnosis.status, diagnosis))
+    return reported(Fit(params, end[1], losses, diagnosis.status, diagnosis))
 
 
 def _as_parameter(path: jax.tree_util.KeyPath, leaf: object) -> jax.Array:

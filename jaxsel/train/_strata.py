@@ -22,8 +22,8 @@ import numpy as np
 from .._core.compilation import compiled
 from .._core.inputs import as_classes, as_count, as_valid, check_classes, check_count, refuse_count
 from .._core.records import record
-from .._core.status import Diagnosis
-from ._sampler import Sampler, checked
+from .._core.status import Diagnosis, reported
+from ._sampler import Sampler
 
 
 @record
@@ -90,7 +90,7 @@ def stratified(labels: Any, k: int, *, classes: int | None = None, valid: Any = 
     k, mask = as_count(k, "k", minimum=1), as_valid(valid, len(codes))
     mask = jax.device_put(np.ones(len(codes), bool)) if mask is None else mask
     refuse_count(k, mask)
-    return checked(strata_of(codes, mask, len(names), k))
+    return reported(strata_of(codes, mask, len(names), k))
 
 
 def uniform(size: int, k: int, *, valid: Any = None) -> Sampler:

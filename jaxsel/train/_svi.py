@@ -21,15 +21,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.compilation import compiled, numerical_settings, sends_to_device
-from .._core.inputs import Real, as_count, as_key, as_matrix, on_device
+from .._core.inputs import Real, as_count, as_key, as_matrix, naming_gaps, on_device
 from .._core.records import record
-from .._core.status import Diagnosis, SelectionError, Status, require
+from .._core.status import Diagnosis, SelectionError, Status, reported, require
 from ._batches import as_steps, spare_key
 from ._lda import Inference, as_counts, check_counts, topic_counts, word_affinities
 from ._risks import per_item
 from ._rows import SparseRows
 from ._run import check_input, run
-from ._sampler import Sampler, as_sampler, checked, reported
+from ._sampler import Sampler, as_sampler
 from ._topics import TopicModel
 
 _RANGES = {
@@ -109,9 +109,10 @@ def dm_svi(
     values = {"topics": start} | {name: Real().convert(x, name, 0) for name, x in settings.items()}
     weights = None if weights is None else per_item(weights, "weights", sampler.size)
     update, admission = _admit(values, rows, weights, sampler, as_count(max_steps, "max_steps", 1))
-    reported(update, admission)
+    with naming_gaps({"counts": counts}, sampler._candidates):
+        reported(update, admission)
     end, _, drawing = run(update, start, sampler, key, steps, "DM-SVI", progress)
-    return checked(_conclude(end, update.inference, admission | drawing))
+    return reported(_conclude(end, update.inference, admission | drawing))
 
 
 def _as_topics(topics: Any, key: jax.Array, counts: SparseRows) -> jax.Array:

@@ -1,25 +1,24 @@
 """A fitted topic model, and what can be read from it."""
 
 from dataclasses import field
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .._core.compilation import compiled
-from .._core.inputs import as_array, as_count
+from .._core.inputs import as_array, as_count, naming_gaps
 from .._core.records import record
-from .._core.status import Diagnosis, SelectionError
+from .._core.status import Checkable, Diagnosis, SelectionError, reported
 from ._lda import Inference, as_counts, check_counts, word_affinities
 from ._rows import SparseRows
-from ._sampler import checked, reported
 
 _DOCUMENTS = 128  # inferred at a time
 
 
 @record
-class TopicModel:
+class TopicModel(Checkable):
     """The result of `dm_svi`.
 
     Attributes:
@@ -32,11 +31,6 @@ class TopicModel:
     status: jax.Array
     _inference: Inference = field(repr=False)
     _diagnosis: Diagnosis = field(repr=False)
-
-    def check(self) -> Self:
-        """Raise as an eager call would have, after `jit` or `vmap`. Returns `self`."""
-        self._diagnosis.report()
-        return self
 
     def proportions(self, counts: Any) -> jax.Array:
         """The expected share of each topic in each document, shape (documents, topics).
@@ -52,7 +46,8 @@ class TopicModel:
                 f"counts must have the model's {words} columns, but has {rows.shape[1]}. "
                 "Count new documents with the vocabulary of the training set."
             )
-        return reported(*_proportions(self, rows))
+        with naming_gaps({"counts": counts}):
+            return reported(*_proportions(self, rows))
 
     def top_words(self, count: int = 10, *, vocabulary: Any = None) -> Any:
         """Each topic's most probable words, best first, shape (topics, count).
@@ -61,7 +56,7 @@ class TopicModel:
             count: How many for each topic, or all if there are fewer.
             vocabulary: The word of each column. Without it, the result holds column numbers.
         """
-        topics = checked(self)._single()
+        topics = reported(self)._single()
         columns = jax.lax.top_k(topics, min(as_count(count, "count"), topics.shape[1]))[1]
         if vocabulary is None:
             return columns

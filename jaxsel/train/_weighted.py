@@ -17,8 +17,8 @@ from .._core.compilation import compiled
 from .._core.inputs import Importance, Rows, as_count, as_real, as_valid, on_device
 from .._core.numerics import rescale
 from .._core.records import record
-from .._core.status import Diagnosis, SelectionError
-from ._sampler import Sampler, checked
+from .._core.status import Diagnosis, SelectionError, reported
+from ._sampler import Sampler
 
 
 def weighted(weights: Any, k: int, *, valid: Any = None) -> Sampler:
@@ -45,7 +45,7 @@ def weighted(weights: Any, k: int, *, valid: Any = None) -> Sampler:
         raise SelectionError(f"weights must have shape (n,), one per item, not {weights.shape}.")
     mask = as_valid(valid, len(weights))
     mask = on_device(np.ones(len(weights), bool)) if mask is None else mask
-    return checked(_with_tree(on_device(weights), mask, k))
+    return reported(_with_tree(on_device(weights), mask, k))
 
 
 @record

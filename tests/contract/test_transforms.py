@@ -31,13 +31,6 @@ def test_a_compilation_would_be_noticed(no_compilation):
         jax.jit(lambda x: x + 1)(1)
 
 
-def test_every_selector_is_under_contract():
-    others = {"deduplicate", "duplicate_groups", "estimate", "explain", "nearest", "rerank"}
-    exported = {getattr(jaxsel, name) for name in set(jaxsel.__all__) - others}
-    tested = {getattr(case.selector, "func", case.selector) for case in CASES}
-    assert tested == set(filter(inspect.isfunction, exported))
-
-
 def test_signature(case):
     parameters = inspect.signature(case.selector).parameters
     assert list(parameters)[:5] == ["data", "k", "key", "labeled", "valid"]

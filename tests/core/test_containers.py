@@ -316,7 +316,8 @@ def test_frames_are_compared_by_the_names_of_their_columns(frame):
     columns = dict(zip("abcdef", X.T, strict=True))
     turned = frame(dict(reversed(columns.items())))
     assert jaxsel.nearest(turned, frame(columns), at_least=1).indices.tolist() == [*range(40)]
-    np.testing.assert_array_equal(stack_samples([frame(columns), turned])[0], np.vstack([X, X]))
+    stacked, _ = stack_samples([frame(columns), turned], ["one", "another"])
+    np.testing.assert_array_equal(stacked, np.vstack([X, X]))
     assert jaxsel.nearest(
         frame(dict(zip("uvwxyz", X.T, strict=True))), frame(columns), at_least=1
     ).found.all()

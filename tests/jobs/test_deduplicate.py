@@ -220,9 +220,11 @@ def test_nearest_under_transforms_and_between_containers():
 @pytest.fixture
 def weak_cells(monkeypatch):
     """At first a search too weak for its recall, which the check has to notice."""
-    efforts, tried, search = [(2**10, 1), (2**10, 3)], [], _quick.nearest
+    efforts, tried, search = [(2**10, 1), (2**10, 3)], [], _quick.nearest_neighbors
     monkeypatch.setattr(_quick, "_EFFORTS", [_quick.Effort(*x) for x in efforts])
-    monkeypatch.setattr(_quick, "nearest", lambda *x: tried.append(x[-1].probes) or search(*x))
+    monkeypatch.setattr(
+        _quick, "nearest_neighbors", lambda *x: tried.append(x[-1].probes) or search(*x)
+    )
     for module in "_deduplicate", "_nearest":
         monkeypatch.setattr(f"jaxsel._duplicates.{module}.QUICK_PAIRS", 0)
     return tried

@@ -17,7 +17,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxsel
-from jaxsel import dpp, evaluate, kernels
+from jaxsel import dpp, evaluate, kernels, matching
 
 SIZE = 12_000
 RNG = np.random.default_rng(0)
@@ -53,6 +53,9 @@ def on_last_device():
         jaxsel.select(pool, 3, target=few[:2]),
         jaxsel.explain(pool, [0, 1]),
         jaxsel.nearest(pool, few),
+        jaxsel.nearest(few, pool),
+        jaxsel.rerank(pool, few[:, 0], 3),
+        matching.mmd_squared(few, pool),
     ]
     with jax.default_device(device):
         results.append(jaxsel.explain(few, [0, 1]))

@@ -20,8 +20,8 @@ T = TypeVar("T")
 _FEWEST_ROWS = 64
 # For a method whose time grows as n, n² or n³: the least step between padded sizes, and how many
 # sizes there are per doubling. Beyond a few hundred rows, padding adds at most 13%, 27% and 20% to
-# the time.
-_ROW_STEPS = {1: (64, 8), 2: (32, 8), 3: (16, 16)}
+# the time. The entry 0 is for a method that never reads its padding.
+_ROW_STEPS = {0: (1024, 4), 1: (64, 8), 2: (32, 8), 3: (16, 16)}
 # Larger pools are not copied. They take longer to run than to compile.
 _MOST_PADDED_ROWS = 2**19
 _MOST_PADDED_BYTES = 2**28

@@ -10,7 +10,7 @@ from ._arrays import (
     as_real,
     as_switch,
     fits_jax,
-    naming_odd_vectors,
+    naming_gaps,
     on_device,
     refuse_gap,
     sparse_features,

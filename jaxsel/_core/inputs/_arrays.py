@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -18,6 +18,7 @@ from ..status import SelectionError
 from ..tracing import aligned_zeros, is_traced
 from ._containers import (
     as_bcoo,
+    as_csr,
     column_stack,
     count_rows_of,
     is_jax_sparse,
@@ -85,15 +86,19 @@ def _cells_as_real(cells: np.ndarray, name: str) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def naming_odd_vectors(table: Any, valid: np.ndarray | bool = True) -> Iterator[None]:
-    """If a call in here is refused, and a `valid` vector has an odd length, give that as the cause.
+def naming_gaps(tables: Mapping[str, Any], valid: Any = None) -> Iterator[None]:
+    """If a call in here is refused, and one of these named tables shows a cause, give that cause.
 
-    Such a vector was read as NaN, since only the call knows whether its row counts.
+    It is a vector of an odd length, or a gap in a frame's column, in a row of the mask `valid`.
+    Both were read as NaN, since only the call knows whether their row counts.
     """
     try:
         yield
     except SelectionError:
-        _refuse_odd_vectors(table, valid)
+        if is_traced(valid):
+            raise
+        for name, table in tables.items():
+            _refuse_gaps(table, True if valid is None else np.asarray(valid), f" of {name}")
         raise
 
 
@@ -116,13 +121,21 @@ def refuse_gap(table: Any, row: int) -> None:
 
     The cause is a vector of an odd length, or a gap in a named column. Otherwise nothing is raised.
     """
-    _refuse_odd_vectors(table, np.arange(count_rows_of(table)) == row)
+    _refuse_gaps(table, np.arange(count_rows_of(table)) == row, "")
+
+
+def _refuse_gaps(table: Any, counted: np.ndarray | bool, whose: str) -> None:
+    """Raise if a `counted` row has an odd vector, or a gap in a column. `whose` names the table."""
+    _refuse_odd_vectors(table, counted)
     for label, column in columns_of(table) or ():
-        if not np.isfinite(as_real(column, "features")[row : row + 1]).all():
+        values = as_real(column, f"Column {label!r}{whose}")
+        gaps = np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1) & counted)
+        if len(gaps):
             raise SelectionError(
-                f"Row {row} holds NaN or infinity, or has no value, in column {label!r}. "
-                f"Fill the gaps, or leave their rows out with valid=. {RECIPE}"
-            )
+                f"Row {gaps[0]}{whose} holds NaN or infinity, or has no value, in column "
+                f"{label!r}. Fill the gaps, or leave their rows out"
+                f"{'' if whose else ' with valid='}. {RECIPE}"
+            ) from None
 
 
 def fits_jax(array: np.ndarray) -> bool:
@@ -198,16 +211,20 @@ def as_features(value: Any, room: int | None = None) -> Features:
     return sparse_features(values, positions, value.shape)
 
 
-def stack_samples(samples: list[Any]) -> tuple[Any, list[int]]:
+def stack_samples(samples: Sequence[Any], names: Sequence[str]) -> tuple[Any, list[int]]:
     """Several tables as one, still at their own precision; and their numbers of rows."""
     samples = [aligned(x, samples[0], "a sample") for x in samples]
     tables: list[Any] = [
-        as_features(x) if is_sparse(x) else as_matrix(x, "A sample") for x in samples
+        as_features(x) if is_sparse(x) else as_matrix(x, name.capitalize())
+        for x, name in zip(samples, names, strict=False)
     ]
     widths = [table.shape[1] for table in tables]
     if len(set(widths)) > 1:
         raise SelectionError(f"The samples must have the same columns, but have {widths}.")
     sizes = [table.shape[0] for table in tables]
+    if any(map(is_sparse, tables)) and not is_traced(tables):
+        parts = (as_csr(x) if is_sparse(x) else scipy.sparse.csr_array(x) for x in tables)
+        return scipy.sparse.vstack(list(parts)), sizes
     if any(map(is_sparse, tables)):
         from jax.experimental.sparse import BCOO, bcoo_concatenate
 

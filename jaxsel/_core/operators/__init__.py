@@ -6,9 +6,9 @@ padding, which is read by columns or products and need never be formed.
 """
 
 from ._algebra import Product, Scaled, Sum, by_mass
-from ._arguments import Companion, as_kernel, bind_compiled, with_frame
+from ._arguments import Companion, as_kernel, bind_compiled, keep_faulty_frame, with_frame
 from ._distances import FEW_FEATURES, distance_matrix, pairwise_distances, squared_distances
-from ._kernel import Bound, Kernel, bind, fingerprints
+from ._kernel import Bound, Kernel, bind, fingerprints, name_gap
 from ._operator import (
     Operator,
     dense_factor,

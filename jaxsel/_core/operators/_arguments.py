@@ -42,6 +42,16 @@ def with_frame(kernel: Kernel, data: Any) -> Kernel:
     return with_fields(kernel, _frame=data) if is_frame_or_column(data) else kernel
 
 
+def keep_faulty_frame(kernel: Any, data: Any) -> None:
+    """`with_frame`, for the constructor of a kernel of `features`, and only if they have a gap.
+
+    The caller may hold the kernel for long, and it should not keep a sound frame in memory.
+    """
+    readable = is_frame_or_column(data) and not is_traced(kernel.features)
+    if readable and not np.isfinite(np.asarray(kernel.features)).all():
+        vars(kernel)["_frame"] = data
+
+
 def _looks_like_gram(data: Any) -> bool:
     """Whether bare data is a square, symmetric matrix, and so probably not features."""
     shape: tuple[int, ...] = getattr(data, "shape", ())

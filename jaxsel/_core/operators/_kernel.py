@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..compilation import compiled, reserve
-from ..inputs import Real, Rows, as_indices, as_real, check_range, on_device
+from ..inputs import Real, Rows, as_indices, as_real, check_range, on_device, refuse_gap
 from ..records import as_pytree, per_row, static
-from ..status import Diagnosis, SelectionError, healthy
+from ..status import Diagnosis, SelectionError, Status, healthy, reported
 from ..tracing import is_traced
 from ._algebra import Product, Scaled, Sum
 from ._operator import Operator
@@ -116,9 +116,8 @@ class Kernel(abc.ABC):
 
     def _evaluate(self, method: _Method, *args: jax.Array) -> jax.Array:
         result, diagnosis = _evaluate(self, method, args)
-        if not is_traced(self, args, result):
-            diagnosis.report()
-        return result
+        name_gap(self, diagnosis)
+        return reported(result, diagnosis)
 
 
 class _Combined(Kernel):
@@ -174,6 +173,27 @@ class _Multiple(Kernel):
 def bind(kernel: Kernel, valid: jax.Array) -> Bound:
     """The operator of a kernel on its valid rows. Every method reaches a kernel this way."""
     return kernel._bind(valid)
+
+
+def _frame_of(source: Any) -> Any:
+    """The frame that `with_frame` attached to a `Table`, a kernel or one inside it; or None."""
+    attributes = getattr(source, "__dict__", {})
+    inner = (_frame_of(part) for part in attributes.values() if isinstance(part, Kernel))
+    return attributes.get("_frame", next((frame for frame in inner if frame is not None), None))
+
+
+def name_gap(source: Any, diagnosis: Diagnosis) -> None:
+    """If an eager check has found NaN in a row of a frame, raise an error that names its column.
+
+    `source` is the frame, or a kernel or a `Table` that was made of it.
+    """
+    if is_traced(diagnosis):
+        return
+    failed, row, _ = np.asarray(diagnosis.code)
+    if failed and diagnosis.checks[failed - 1][0] == Status.NOT_FINITE:
+        frame = _frame_of(source) if is_dataclass(source) else source
+        if frame is not None:
+            refuse_gap(frame, row)
 
 
 def fingerprints(kernel: Kernel, xp: ModuleType) -> Any:
