@@ -26,7 +26,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 from threadpoolctl import ThreadpoolController
 
-from .._core.compilation import SMALL_PROBLEM, limited_blas, longest_axis
+from .._core.compilation import SMALL_PROBLEM, limited_blas, longest_axis, quick_options
 from .._core.status import SelectionError
 from ._programs import fingerprint, remembered
 
@@ -55,6 +55,7 @@ def run_in_blocks(
     budget: float,
     mesh: Mesh | None,
     pure: bool,
+    light: bool,
 ) -> Iterator[tuple[Block, Any]]:
     """Evaluate `cell` over the grid, and yield each block with the results of its cells.
 
@@ -70,7 +71,10 @@ def run_in_blocks(
         pure: Whether `cell` is known to give the same program each time that it is traced. If not,
             it is traced twice, and `Untraceable` is raised if the programs differ, as when it draws
             from NumPy's generator.
+        light: Whether a cell is quick if its arrays are small. On such arrays, XLA is then asked to
+            compile sooner rather than to optimise.
     """
+    options = quick_options(_values(axes)) if light and _is_small(axes) else None
     devices = np.array([jax.local_devices()[0]]) if mesh is None else mesh.devices.ravel()
     mesh = Mesh(devices, "blocks")
     sizes = [axis.size for axis in axes]
@@ -78,7 +82,7 @@ def run_in_blocks(
     while True:
         shape = _block_shape(sizes, int(most))
         blocks = list(itertools.product(*map(_cut, sizes, shape)))
-        program = _compile(cell, axes, shape, mesh, pure)
+        program = _lowered(cell, axes, shape, mesh, pure).compile(options)
         memory = program.memory_analysis()
         needed = memory.temp_size_in_bytes + memory.argument_size_in_bytes
         needed += memory.output_size_in_bytes // mesh.size
@@ -111,10 +115,19 @@ def _cut(size: int, width: int) -> list[range]:
     return [range(size)[first : first + width] for first in range(0, size, width)]
 
 
-def _compile(
+def _values(axes: Sequence[Axis]) -> list[Any]:
+    """The arrays of the first cell's arguments."""
+    return jax.tree.leaves([axis.value(0) for axis in axes])
+
+
+def _is_small(axes: Sequence[Axis]) -> bool:
+    return longest_axis(_values(axes)) <= SMALL_PROBLEM
+
+
+def _lowered(
     cell: Callable[..., Any], axes: Sequence[Axis], shape: tuple[int, ...], mesh: Mesh, pure: bool
 ) -> Any:
-    """The compiled program that runs one block of this shape on each device, given `_arguments`."""
+    """The program that runs one block of this shape on each device, given `_arguments`."""
     # Each axis's value is passed as a list of its leaves, and rebuilt inside, since `vmap` has
     # rules of its own for sparse matrices.
     structures = [jax.tree.structure(axis.value(0)) for axis in axes]
@@ -149,7 +162,7 @@ def _compile(
     # for ever. So a program that has such a call loops over its cells, in place of `vmap`.
     if mesh.size > 1 and _BATCHED_LAPACK.search(lowered.as_text()):
         lowered = remembered(trace(in_turn=True), mesh).lower()
-    return lowered.compile()
+    return lowered
 
 
 def _along(
@@ -202,8 +215,7 @@ def _run(
     blas = ThreadpoolController().select(user_api="blas")
     threads = min((library["num_threads"] for library in blas.info()), default=1)
     callers = sum(device.platform == "cpu" for device in mesh.local_devices)
-    small = longest_axis(jax.tree.leaves([axis.value(0) for axis in axes])) <= SMALL_PROBLEM
-    share = 1 if small else max(threads // callers, 1) if callers > 1 else None
+    share = 1 if _is_small(axes) else max(threads // callers, 1) if callers > 1 else None
     for first in range(0, len(blocks), mesh.size):
         group = blocks[first : first + mesh.size]
         with limited_blas(share):

@@ -123,7 +123,10 @@ class Sweep:
         try:
             guess, budget = self._bytes_per_cell(trial(0)), self.memory_gb * 1e9
             cell = partial(self._cell_function(selector), None)
-            blocks = run_in_blocks(cell, axes, guess, budget, self.mesh, selector.is_built_in)
+            # The caller's own code may run for long, however small the data.
+            trains = any(isinstance(x, Model) for x in (self.guide, *self.models.values()))
+            pure, light = selector.is_built_in, selector.is_built_in and not trains
+            blocks = run_in_blocks(cell, axes, guess, budget, self.mesh, pure, light)
         except Untraceable as refusal:
             blocks = self._plain_blocks(selector, axes, refusal.__cause__)
         for (numbers, *places), cells in blocks:
