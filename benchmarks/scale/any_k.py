@@ -49,7 +49,7 @@ def against_release(folder: Path) -> None:
         )
     show(_HEADER, [])
     for call, (ours, theirs) in zip(["first", "second"], times.T, strict=True):
-        print(Row(f"select, 1,000 of 60,000 × 64, {call} call", RELEASE, ours, theirs, 4 / 3))
+        print(Row(f"select, 1,000 of 60,000 × 64, {call} call", RELEASE, ours, theirs, 1 / 1.15))
 
 
 def explaining() -> None:

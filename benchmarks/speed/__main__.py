@@ -3,7 +3,17 @@
 import jax
 
 from .. import datasets
-from . import compilation, coverage, design, gradients, matching, sampling, sweeps, waiting
+from . import (
+    compilation,
+    coverage,
+    design,
+    first_calls,
+    gradients,
+    matching,
+    sampling,
+    sweeps,
+    waiting,
+)
 
 parser = datasets.parser(__doc__)
 parts = {
@@ -14,6 +24,7 @@ parts = {
     "gradients": lambda: gradients.rows(arguments.data),
     "coverage": lambda: coverage.rows(arguments.data),
     "compilation": lambda: compilation.rows(arguments.data),
+    "first-calls": lambda: first_calls.rows(arguments.data),
     "waiting": lambda: waiting.rows(),
 }
 parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))

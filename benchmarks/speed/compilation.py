@@ -15,6 +15,7 @@ from .. import datasets
 from .timing import timed
 
 _FUNCTIONS = [name for name in jaxsel.__all__ if inspect.isfunction(getattr(jaxsel, name))]
+_FUNCTIONS = [name for name in _FUNCTIONS if name not in ("prune", "survey")]  # timed as jobs
 SELECTORS = [x for x in _FUNCTIONS if [*inspect.signature(getattr(jaxsel, x)).parameters][1] == "k"]
 
 
