@@ -8,8 +8,10 @@ unexport PYTHONDONTWRITEBYTECODE
 NEWEST := build/newest
 # The newest JAX needs a newer Python than the oldest that jaxsel supports.
 NEWEST_PYTHON ?= 3.13
+FLOORS := build/floors
+MINIATURES := reproduce.slides reproduce.rpe accuracy prune duplicates measure jobs
 
-.PHONY: install demo test newest lint notebooks quick docs speed accuracy scale clean
+.PHONY: install demo test suite user-flags floors newest lint notebooks quick docs speed accuracy scale clean
 
 install: | $(BIN)/python
 	$(BIN)/$(PIP) --editable ".[test,lint,docs,notebooks]"
@@ -18,14 +20,25 @@ install: | $(BIN)/python
 demo: $(VENV)/.has-sklearn
 	$(BIN)/python -m jaxsel
 
-test quick newest: export OPENBLAS_NUM_THREADS ?= 1
-quick: export XLA_FLAGS ?= --xla_backend_optimization_level=0
+suite user-flags floors quick newest: export OPENBLAS_NUM_THREADS ?= 1
 
-test: $(VENV)/.has-test
+test: suite user-flags
+
+suite: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
-	# The suite compiles with the least effort. A part of it runs again with the flags that users have.
-	XLA_FLAGS= $(BIN)/python -m pytest -q tests/coverage/test_resolution.py tests/contract/test_transforms.py \
-		-k "test_resolution or test_result"
+
+# The suite compiles with the least effort. This part runs again with the flags that users have.
+user-flags: $(VENV)/.has-test
+	XLA_FLAGS= $(BIN)/python -m pytest -q -p no:cacheprovider tests/coverage/test_resolution.py \
+		tests/contract/test_transforms.py -k "test_resolution or test_result"
+
+# The oldest Dask, narwhals and threadpoolctl that pyproject.toml allows, put ahead of .venv's own.
+floors: $(VENV)/.has-test
+	rm -rf $(FLOORS)
+	$(BIN)/$(PIP) --no-deps --target $(FLOORS) $$($(BIN)/python .ci/floors.py)
+	PYTHONPATH=$(CURDIR)/$(FLOORS) $(BIN)/python -m pytest -q -p no:cacheprovider --disable-warnings \
+		tests/dask/test_dask.py tests/dask/test_rows.py tests/core/test_containers.py \
+		tests/core/test_programs.py -k "not test_programs or thread"
 
 newest: $(NEWEST)/bin/python
 	$(NEWEST)/bin/$(PIP) --upgrade jax pandas pytest scikit-learn --editable .
@@ -42,14 +55,10 @@ lint: $(VENV)/.has-lint
 notebooks: $(VENV)/.has-notebooks
 	$(BIN)/jupyter-execute notebooks/*.ipynb
 
+# With the suite's flags, which compile fastest.
 quick: $(VENV)/.has-test
-	$(BIN)/python -m benchmarks.reproduce.slides --quick
-	$(BIN)/python -m benchmarks.reproduce.rpe --quick
-	$(BIN)/python -m benchmarks.accuracy --quick
-	$(BIN)/python -m benchmarks.prune --quick
-	$(BIN)/python -m benchmarks.duplicates --quick
-	$(BIN)/python -m benchmarks.measure --quick
-	$(BIN)/python -m benchmarks.jobs --quick
+	export XLA_FLAGS="$$($(BIN)/python -c 'import conftest; print(*conftest.QUICKEST)')" && \
+	for name in $(MINIATURES); do $(BIN)/python -m benchmarks.$$name --quick || exit; done && \
 	$(BIN)/python -m benchmarks.device --size 5000
 
 docs: $(VENV)/.has-docs

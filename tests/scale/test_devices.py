@@ -1,6 +1,7 @@
 """Sharded pools and sweeps, against the result on one device."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -16,6 +17,8 @@ def run(*argument_lists):
     """What each of some simultaneous processes finds."""
     command = [sys.executable, "-m", "tests.scale.devices"]
     options = {"cwd": Path(__file__).parents[2], "stdout": subprocess.PIPE, "text": True}
+    # Each process must compile for itself, and not read a program that the other is writing.
+    options["env"] = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     processes = [subprocess.Popen([*command, *map(str, x)], **options) for x in argument_lists]
     try:
         # Read together: one with a full pipe would keep the other waiting for it at exit.
