@@ -18,7 +18,7 @@ _FIELD = re.compile(r"^(Package|Source|Section|Description): *(.+)$", re.MULTILI
 
 def table(features: Any, labels: Any, dtype: type = float, test_rows: int = 0) -> Archive:
     """Dense features, which may come as strings. The last `test_rows` are marked."""
-    return {"X": np.asarray(features, float).astype(dtype), **_labelled(labels, test_rows)}
+    return {"X": np.asarray(features, float).astype(dtype), **labelled(labels, test_rows)}
 
 
 def heads(archive: Archive, training_rows: int, test_rows: int) -> Archive:
@@ -32,7 +32,7 @@ def projected(archive: Archive, components: int) -> Archive:
     """All rows on the leading components of the training rows."""
     features = archive["X"].astype(float)
     analysis = PCA(components, svd_solver="covariance_eigh").fit(features[~archive["is_test"]])
-    return archive | {"X": _rounded(analysis.transform(features))}
+    return archive | {"X": rounded(analysis.transform(features))}
 
 
 def faces(images: np.ndarray, people: np.ndarray) -> Archive:
@@ -44,7 +44,7 @@ def faces(images: np.ndarray, people: np.ndarray) -> Archive:
 
 def tf_idf(posts: list[str], groups: np.ndarray) -> Archive:
     weights = TfidfVectorizer(stop_words="english", max_features=_MOST_WORDS).fit_transform(posts)
-    return _sparse(weights) | _labelled(groups)
+    return _sparse(weights) | labelled(groups)
 
 
 def word_counts(training: str, test: str) -> Archive:
@@ -56,7 +56,7 @@ def word_counts(training: str, test: str) -> Archive:
     counter = CountVectorizer(analyzer=list, dtype=np.uint16)
     return {
         **_sparse(counter.fit_transform(documents)),
-        **_labelled(classes, len(test.splitlines())),
+        **labelled(classes, len(test.splitlines())),
         "vocabulary": counter.get_feature_names_out().astype(str),
         "class_names": np.unique(classes),
     }
@@ -88,14 +88,14 @@ def packages(index: str, embed: Embed) -> Archive:
     rows = np.append(training, test)
     sections = [found[row]["Section"].rpartition("/")[2] for row in rows]  # as in contrib/games
     return {
-        "X": _rounded(embed([found[row]["Description"] for row in rows])),
-        **_labelled(sections, len(test)),
+        "X": rounded(embed([found[row]["Description"] for row in rows])),
+        **labelled(sections, len(test)),
         "source": _numbered(sources[rows]),
         "class_names": np.unique(sections),
     }
 
 
-def _labelled(labels: Any, test_rows: int = 0) -> Archive:
+def labelled(labels: Any, test_rows: int = 0) -> Archive:
     classes = np.asarray(labels)
     if np.char.isdigit(classes.astype(str)).all():  # or "10" would sort before "2"
         classes = classes.astype(int)
@@ -107,7 +107,7 @@ def _numbered(values: Any) -> np.ndarray:
     return np.unique(values, return_inverse=True)[1].astype(np.int32)
 
 
-def _rounded(features: np.ndarray) -> np.ndarray:
+def rounded(features: np.ndarray) -> np.ndarray:
     """In bytes, on one scale for all columns, which keeps angles and ratios of distances."""
     return np.rint(features * (127 / np.abs(features).max())).astype(np.int8)
 

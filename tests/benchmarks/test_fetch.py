@@ -11,7 +11,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from benchmarks import datasets, tasks
-from benchmarks.fetch import convert, sources
+from benchmarks.fetch import convert, sources, tabular
 from benchmarks.fetch.__main__ import main
 
 
@@ -175,6 +175,57 @@ def test_a_failure_names_its_cause_and_spares_the_other_sets(tmp_path, capsys, t
         main(["--data", str(tmp_path), "--sets", "debian", "iris", *index])
     assert cause in capsys.readouterr().out
     assert sorted(path.name for path in tmp_path.iterdir()) == ["Packages", "iris.npz"]
+
+
+def test_adult_is_encoded_by_its_training_rows(monkeypatch, build, tmp_path):
+    row = "{}, {}, 999, a, 1, b, c, d, e, f, 0, 0, 40, g, {}\n".format
+    (tmp_path / "data.txt").write_text(row(20, "Private", "<=50K") + row(40, "?", ">50K") + "\n")
+    (tmp_path / "test.txt").write_text("|1x3 Cross validator\n" + row(60, "Private", ">50K."))
+    monkeypatch.setattr(sources, "_ADULT", str(tmp_path / "{}.txt"))
+    features, labels, archive = build("adult")
+    assert features.shape == (3, 5 + 2 + 7)
+    assert features[:, [0, 5, 6]].tolist() == [[-1, 0, 1], [1, 1, 0], [3, 0, 1]]
+    assert (labels.tolist(), archive["is_test"].tolist()) == ([0, 1, 1], [False, False, True])
+
+
+def test_kdd_has_kinds_of_attack_and_logarithms_of_counts():
+    attacks = {0: "normal", 9: "smurf", 99: "rootkit"}
+    lines = [f"{count},tcp,{'0.5,' * 39}{attack},21\n" for count, attack in attacks.items()]
+    archive = tabular.connections("".join(lines * 9), 20, 4)
+    assert archive["X"].shape == (24, 41)
+    kinds = archive["class_names"][archive["y"]]
+    low, middle, high = (archive["X"][kinds == x, 0].mean() for x in ["normal", "dos", "u2r"])
+    assert high - middle == pytest.approx(middle - low, abs=0.01)
+
+
+def test_shuffling_keeps_each_target_with_its_row(monkeypatch, build, tmp_path):
+    (tmp_path / "rare.csv").write_text("".join(f"{i},'{i // 4990 * 2 - 1}'\n" for i in range(5000)))
+    monkeypatch.setattr(sources, "_MAMMOGRAPHY", str(tmp_path / "rare.csv"))
+    features, labels, _ = build("mammography")
+    np.testing.assert_array_equal(labels, features[:, 0] >= 4990)
+
+    text = "".join(f"{i},{i / 2}\n" for i in range(21_000))
+    (tmp_path / "pol.gz").write_bytes(gzip.compress(text.encode()))
+    monkeypatch.setattr(sources, "_REGRESSION", str(tmp_path / "{}.gz"))
+    features, targets, archive = build("pol")
+    np.testing.assert_array_equal(targets, features[:, 0] / 2)
+    np.testing.assert_array_equal(archive["is_test"], np.arange(20_000) >= 16_000)
+    assert features[archive["is_test"]].min() < 100
+
+
+def test_texts_of_one_topic_share_their_features_and_keep_their_labels():
+    lines = ['0,4,0,1,3,2,"kind,\nwords"\n', "1,3,0,3,0,1,rude words\n"] * 5
+    header = ",count,hate_speech,offensive_language,neither,class,tweet\n"
+    archive = tabular.tweets(header + "".join(lines), 2, test_rows=3)
+    is_kind = archive["class_names"][archive["y"]] == "neither"
+    np.testing.assert_array_equal(archive["agreement"], np.where(is_kind, 0.75, 1))
+    np.testing.assert_array_equal(pdist(archive["X"]) > 0, pdist(is_kind[:, None]) > 0)
+
+    header, lines = "label,gt,text,group\n", "0,0,peace talks,6\n0,1,cup final,2\n"
+    archive = tabular.news(header + 2 * lines, header + "1,1,cup final,A\n", 2)
+    assert (archive["y"].tolist(), archive["is_test"].sum()) == ([0, 0, 0, 0, 1], 1)
+    assert archive["reference"].tolist() == [0, 1, 0, 1, 1]
+    np.testing.assert_array_equal(archive["X"][4], archive["X"][1])
 
 
 def test_debian_needs_its_index(build, capsys):
