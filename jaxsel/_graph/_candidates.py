@@ -12,7 +12,7 @@ labelled row may be picked, and each row lists its nearest among those:
 4. Cut each list to about 3 picks' worth. The squared distance to its last is the row's *reach*.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -101,14 +101,22 @@ def random_priority(pool: Pool, key: jax.Array | None) -> jax.Array:
     )
 
 
-@stage(work="light")
-def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | None) -> Any:
-    """Steps 1 and 2, and the choice of the shortlist.
+class _Shortlist(NamedTuple):
+    listed: jax.Array  # the mask of the shortlisted and labelled rows
+    priority: jax.Array  # as in `Neighborhoods`
+    peaks: Neighbors  # each row's peak, shape (n, 1)
+    is_partial: jax.Array  # whether a candidate is left out
+    has_labeled: jax.Array  # whether any row is labelled
 
-    Returns the mask of the shortlisted and labelled rows; each row's priority; its peak, as
-    `Neighbors` of width 1; whether the shortlist leaves a candidate out; and whether any row is
-    labelled.
-    """
+
+class _Climb(NamedTuple):
+    peaks: jax.Array  # for each row, the one with the highest odds that it has reached
+    odds: jax.Array  # each row's log odds, with its bonuses so far
+
+
+@stage(work="light")
+def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | None) -> _Shortlist:
+    """Steps 1 and 2, and the choice of the shortlist."""
     size, rows = len(points), jnp.arange(len(points), dtype=jnp.int32)
     local, distinct, uniforms = (
         merged.local,
@@ -138,15 +146,15 @@ def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | N
         :, :_CLOSEST
     ]
 
-    def hop(state: Any, _: None) -> Any:
+    def hop(state: _Climb, _: None) -> tuple[_Climb, None]:
         peaks, bonus = state
         around = peaks[links]
         heights = odds[around]
         best = jnp.where(heights == heights.max(axis=1, keepdims=True), around, size).min(axis=1)
         peaks = jnp.where(odds[best] > odds[peaks], best, peaks)
-        return (peaks, bonus + _PEAK_BONUS * (peaks == rows)), None
+        return _Climb(peaks, bonus + _PEAK_BONUS * (peaks == rows)), None
 
-    peaks, odds = jax.lax.scan(hop, (rows, odds), length=_HOPS)[0]
+    peaks, odds = jax.lax.scan(hop, _Climb(rows, odds), length=_HOPS)[0]
     if pool.limits is None:
         listed = distinct & _among_largest(odds, wanted)
     else:
@@ -155,7 +163,8 @@ def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | N
     to_peak = jnp.square(points - points[peaks]) @ jnp.ones(points.shape[1], points.dtype)
     to_peak = jnp.where(distinct[peaks] & merged.left, to_peak, jnp.inf)
     peak = Neighbors(peaks[:, None], to_peak[:, None])
-    return listed | pool.labeled, priority, peak, jnp.any(distinct & ~listed), pool.labeled.any()
+    is_partial = jnp.any(distinct & ~listed)
+    return _Shortlist(listed | pool.labeled, priority, peak, is_partial, pool.labeled.any())
 
 
 def _among_largest(odds: jax.Array, count: jax.Array) -> jax.Array:

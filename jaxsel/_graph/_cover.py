@@ -204,6 +204,14 @@ def _keep_their_gain(gains: jax.Array, kept: jax.Array, tolerance: Tolerance) ->
     return enough | (gains[0] == 0) | (jnp.arange(len(gains)) == 0)
 
 
+class _Credit(NamedTuple):
+    """The state of `with_gains`, which credits each rise in a client's c to the pick behind it."""
+
+    covered: jax.Array  # c
+    gains: jax.Array  # each pick's credit so far
+    moved: jax.Array  # whether any client's c rose in the last step
+
+
 @stage()
 def with_gains(edges: Edges, pool: Pool, picks: jax.Array, on_merit: Any = False) -> Picks:
     """The `picks` as a selector's result, with each one's gain over labelled and earlier rows.
@@ -214,18 +222,18 @@ def with_gains(edges: Edges, pool: Pool, picks: jax.Array, on_merit: Any = False
     slots, size = len(picks), len(pool.valid)
     turns = jnp.where(pool.labeled, -1, jnp.full(size, slots, edges.values.dtype))
     turns = edges.read(turns.at[picks].set(jnp.arange(slots, dtype=turns.dtype), mode="drop"))
-    State = tuple[jax.Array, jax.Array, jax.Array]  # c, the gains so far, whether any client moved
 
-    def improve(state: State) -> State:
+    def improve(state: _Credit) -> _Credit:
         """Each client moves on to the first pick that betters what it has."""
         covered, gains, _ = state
         turn = -edges.best(-jnp.where(edges.values > covered[:, None], turns, slots))
         offers = jnp.where((turns == turn[:, None]) & (turns < slots), edges.values, 0).max(axis=1)
         places = jnp.where(turn < 0, slots, turn).astype(jnp.int32)
         gains = gains.at[places].add(jnp.maximum(offers - covered, 0), mode="drop")
-        return jnp.maximum(covered, edges.best(offers[:, None])), gains, jnp.any(turn < slots)
+        covered = jnp.maximum(covered, edges.best(offers[:, None]))
+        return _Credit(covered, gains, jnp.any(turn < slots))
 
-    start = jnp.zeros_like(edges.values[:, 0]), jnp.zeros(slots, turns.dtype), jnp.bool_(True)
-    gains = jax.lax.while_loop(lambda state: state[2], improve, start)[1]
+    none = jnp.zeros_like(edges.values[:, 0]), jnp.zeros(slots, turns.dtype)
+    gains = jax.lax.while_loop(lambda x: x.moved, improve, _Credit(*none, jnp.bool_(True))).gains
     informative = (gains > 0) | jnp.broadcast_to(on_merit, size)[picks]
     return Picks(picks, GreedyInfo(gains), check_gains(gains), informative=informative)

@@ -133,19 +133,24 @@ def _one_cell(queries: int, references: int, probes: int, count: int) -> Cells:
     return Cells(jnp.tile(own, (queries, 1)), jnp.tile(own, (references, 1)), count)
 
 
-@stage(work="light")
-def _start(references: jax.Array, asking: jax.Array, listed: jax.Array, longest: int) -> Any:
-    """What k-means starts from.
+class _Start(NamedTuple):
+    """What k-means starts from."""
 
-    Returns the first centres; a mask of those in use; a mask of the sample that moves them; a mask
-    of the rows that need a cell if the queries are the references; and whether one cell is too few.
-    """
+    centers: jax.Array
+    used: jax.Array  # a mask of the centres in use
+    sample: jax.Array  # a mask of the references that move them
+    either: jax.Array  # a mask of the rows that need a cell, if the queries are the references
+    many: jax.Array  # whether one cell is too few
+
+
+@stage(work="light")
+def _start(references: jax.Array, asking: jax.Array, listed: jax.Array, longest: int) -> _Start:
     total, numbers = listed.sum(), jnp.arange(len(listed))
     rows, used = spread(listed, total // _CELL, min(len(listed) // _CELL, _MOST_CELLS))
     drawn = (numbers < total) & (hashed(numbers) % _LLOYD_STRIDE == 0)
     sample = jnp.zeros_like(listed).at[members_of(listed)].set(drawn)
     either = asking | listed if asking.shape == listed.shape else listed
-    return references[rows], used, sample, either, total > longest
+    return _Start(references[rows], used, sample, either, total > longest)
 
 
 @stage()
