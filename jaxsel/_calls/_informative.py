@@ -122,6 +122,14 @@ def _judge(kernel: Any, evidence: _Evidence, targeted: bool) -> tuple[Any, Diagn
 _judge_compiled = compiled("targeted")(_judge)
 
 
+class _Copies(NamedTuple):
+    """The state of a search through the groups of copies among the rows that were not picked."""
+
+    left: jax.Array  # the mask of the rows whose group is yet to be looked at
+    unchosen: jax.Array  # whether the last group has no picked or labelled row
+    groups: jax.Array  # how many have been looked at
+
+
 def _distinct_rows_remain(prints: Any, evidence: _Evidence, k: Any, wanted: Any) -> Any:
     """Whether many candidates are left, of which one is no copy of a chosen or labelled row.
 
@@ -139,15 +147,12 @@ def _distinct_rows_remain(prints: Any, evidence: _Evidence, k: Any, wanted: Any)
         return many and not np.isin(prints[left], prints[chosen]).all()
 
     # A group of copies at a time, since sorting would gather a sharded pool.
-    State = tuple[jax.Array, jax.Array, jax.Array]
-
-    def drop_group(state: State) -> State:
-        left, _, groups = state
-        copies = prints == entry(prints, jnp.argmax(left))
-        return left & ~copies, ~jnp.any(copies & chosen), groups + 1
+    def drop_group(state: _Copies) -> _Copies:
+        copies = prints == entry(prints, jnp.argmax(state.left))
+        return _Copies(state.left & ~copies, ~jnp.any(copies & chosen), state.groups + 1)
 
     return jax.lax.while_loop(
-        lambda state: state[0].any() & ~state[1] & (state[2] < _MOST_GROUPS),
+        lambda state: state.left.any() & ~state.unchosen & (state.groups < _MOST_GROUPS),
         drop_group,
-        (left & many, jnp.bool_(False), jnp.int32(0)),
-    )[1]
+        _Copies(left & many, jnp.bool_(False), jnp.int32(0)),
+    ).unchosen

@@ -94,19 +94,24 @@ def constrained(search: Search, pool: Pool, additive: bool, restarts: bool = Tru
     ).best
 
 
+class _Taken(NamedTuple):
+    indices: jax.Array  # the picks so far, shape (slots,)
+    chosen: jax.Array  # their mask
+    offered: jax.Array  # the mask of the rows that the constraints now allow
+
+
 def first_allowed(order: jax.Array, pool: Pool, slots: int) -> jax.Array:
     """Go through the rows in `order`, and take each that the constraints allow, up to `pool.k`.
 
     The result has shape (slots,), with n in an empty slot.
     """
     size = len(order)
-    State = tuple[jax.Array, jax.Array, jax.Array]  # the picks, their mask, the rows now allowed
 
     def search(pool: Pool, divisor: Any, barred: jax.Array) -> Pass:
         def allowed(chosen: jax.Array) -> jax.Array:
             return pool.limits.allowed(chosen, pool.candidates & ~chosen, pool.k)
 
-        def take(state: State) -> State:
+        def take(state: _Taken) -> _Taken:
             indices, chosen, offered = state
             rows = order.at[jnp.flatnonzero(offered[order], size=slots, fill_value=size)].get(
                 mode="fill", fill_value=size
@@ -116,11 +121,11 @@ def first_allowed(order: jax.Array, pool: Pool, slots: int) -> jax.Array:
             )
             places = jnp.where(taken, chosen.sum() + jnp.cumsum(taken) - 1, slots)
             indices = indices.at[places].set(rows, mode="drop")
-            return indices, as_mask(indices, size), allowed(as_mask(indices, size))
+            return _Taken(indices, as_mask(indices, size), allowed(as_mask(indices, size)))
 
         nothing = jnp.zeros(size, bool)
-        start = jnp.full(slots, size, order.dtype), nothing, allowed(nothing)
-        indices = jax.lax.while_loop(lambda state: state[2].any(), take, start)[0]
+        start = _Taken(jnp.full(slots, size, order.dtype), nothing, allowed(nothing))
+        indices = jax.lax.while_loop(lambda state: state.offered.any(), take, start).indices
         return Pass(indices, jnp.zeros(slots), jnp.bool_(False))
 
     return constrained(search, pool, additive=False).indices

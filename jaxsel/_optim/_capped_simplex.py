@@ -33,12 +33,14 @@ def project(point: jax.Array, candidates: jax.Array, k: Any) -> jax.Array:
         return jnp.where(candidates, jnp.clip(point - level, 0, 1), 0)
 
     def halve(_: int, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        middle = (ends[0] + ends[1]) / 2
+        lower, upper = ends
+        middle = (lower + upper) / 2
         low = clipped(middle).sum() >= k
-        return jnp.where(low, middle, ends[0]), jnp.where(low, ends[1], middle)
+        return jnp.where(low, middle, lower), jnp.where(low, upper, middle)
 
     ends = point.min() - 1, point.max()
-    return clipped(jax.lax.fori_loop(0, jnp.finfo(point.dtype).nmant + 12, halve, ends)[0])
+    lower, _ = jax.lax.fori_loop(0, jnp.finfo(point.dtype).nmant + 12, halve, ends)
+    return clipped(lower)
 
 
 def subset_shift(

@@ -4,15 +4,20 @@ A subset is an array of indices, in which n, the number of rows, marks an empty 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from ._greedy import among
 
-# The best picks, their cost, the picks to try next, the number of tries, and whether to go on.
-_Search = tuple[jax.Array, jax.Array, jax.Array, jax.Array, jax.Array]
+
+class _Search(NamedTuple):
+    best: jax.Array  # the cheapest picks so far
+    lowest: jax.Array  # their cost
+    trial: jax.Array  # the picks to try next
+    tries: jax.Array
+    goes_on: jax.Array  # whether the last trial was better, and the next is expected to be
 
 
 def exchange(
@@ -29,28 +34,28 @@ def exchange(
     """
 
     def step(state: _Search) -> _Search:
-        best, lowest, trial, swaps, _ = state
+        best, lowest, trial, tries, _ = state
         # The table only suggests a swap. A fresh cost confirms it, so rounding cannot cycle.
         cost, table = costs(trial)
         better = cost < lowest
         outside = candidates.at[trial].set(False)
         allowed = outside & (picks < len(candidates))[:, None]
         slot, item = jnp.unravel_index(jnp.argmax(among(allowed, -table)), table.shape)
-        return (
+        return _Search(
             jnp.where(better, trial, best),
             jnp.where(better, cost, lowest),
             trial.at[slot].set(item.astype(trial.dtype)),
-            swaps + 1,
+            tries + 1,
             better & outside[item] & (table[slot, item] < cost),
         )
 
     unknown = jnp.full((), jnp.inf, jax.eval_shape(costs, picks)[0].dtype)
-    best, cost, *_ = jax.lax.while_loop(
-        lambda state: state[4] & (state[3] <= max_swaps),
+    end = jax.lax.while_loop(
+        lambda state: state.goes_on & (state.tries <= max_swaps),
         step,
-        (picks, unknown, picks, jnp.int32(0), jnp.bool_(True)),
+        _Search(picks, unknown, picks, jnp.int32(0), jnp.bool_(True)),
     )
-    return best, cost
+    return end.best, end.lowest
 
 
 def best_exchange(
@@ -64,7 +69,7 @@ def best_exchange(
     `max_swaps` has an entry for each start. With 0, that start is compared as it is.
     """
     batches, values = jax.lax.map(
-        lambda start: exchange(costs, start[0], candidates, start[1]),
-        (jnp.stack(starts), jnp.array(max_swaps)),
+        lambda start: exchange(costs, candidates=candidates, **start),
+        {"picks": jnp.stack(starts), "max_swaps": jnp.array(max_swaps)},
     )
     return jnp.zeros_like(candidates).at[batches[jnp.argmin(values)]].set(True)

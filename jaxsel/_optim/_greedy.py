@@ -81,7 +81,8 @@ def absorb(add: Callable[[State, jax.Array], State], start: State, items: jax.Ar
         item = jnp.argmax(left)
         return add(state, item), left.at[item].set(False)
 
-    return jax.lax.fori_loop(0, items.sum(), step, (start, items))[0]
+    state, _ = jax.lax.fori_loop(0, items.sum(), step, (start, items))
+    return state
 
 
 class _Search(NamedTuple):
@@ -158,14 +159,23 @@ def greedy_steps(
             stopped = pool.limits is not None and (slot > 0) & (search.indices[slot - 1] == size)
             return (slot < pool.k) & ~jnp.asarray(stopped)
 
+        def advance(carry: tuple[jax.Array, _Search]) -> tuple[jax.Array, _Search]:
+            slot, search = carry
+            return slot + 1, step(slot, search)
+
         bounds = None if gains_of is None else jnp.full(size, highest)
         empty = jnp.full(slots, size, jnp.int32), jnp.zeros(slots, dtype), jnp.bool_(False)
         first = jnp.int32(0), _Search(start, pool.candidates, bounds, *empty)
-        _, end = jax.lax.while_loop(unfinished, lambda carry: (carry[0] + 1, step(*carry)), first)
+        _, end = jax.lax.while_loop(unfinished, advance, first)
         return Pass(end.indices, end.gains, end.hindered)
 
     found = run(pool, 1, None) if pool.limits is None else constrained(run, pool, additive)
     return found.indices, found.gains
+
+
+class _Lazy(NamedTuple):
+    bounds: jax.Array  # each row's gain when it was last computed
+    stale: jax.Array  # the mask of the rows whose gain may have fallen since
 
 
 def _refreshed(
@@ -176,19 +186,17 @@ def _refreshed(
     `bounds` holds each row's gain when it was last computed. The `allowed` rows are ranked by
     bound / `divisor`, and the highest stale ones are recomputed, `_LAZY_BATCH` at a time.
     """
-    Lazy = tuple[jax.Array, jax.Array]
 
     def scores(bounds: jax.Array) -> jax.Array:
         return jnp.where(allowed, jnp.minimum(bounds / divisor, jnp.finfo(bounds.dtype).max), 0)
 
-    def doubtful(state: Lazy) -> jax.Array:
-        bounds, stale = state
-        return jnp.any(stale & ties(scores(bounds)))
+    def doubtful(state: _Lazy) -> jax.Array:
+        return jnp.any(state.stale & ties(scores(state.bounds)))
 
-    def refresh(state: Lazy) -> Lazy:
+    def refresh(state: _Lazy) -> _Lazy:
         bounds, stale = state
         rows = largest(jnp.where(stale, scores(bounds), -1), min(_LAZY_BATCH, len(bounds)))
         fresh = jnp.minimum(bounds[rows], gains_of(rows).astype(bounds.dtype))
-        return bounds.at[rows].set(fresh), stale.at[rows].set(False)
+        return _Lazy(bounds.at[rows].set(fresh), stale.at[rows].set(False))
 
-    return jax.lax.while_loop(doubtful, refresh, (bounds, allowed & (bounds > 0)))[0]
+    return jax.lax.while_loop(doubtful, refresh, _Lazy(bounds, allowed & (bounds > 0))).bounds

@@ -10,6 +10,7 @@ H + δI, for a tiny δ (`_pseudo_solve`).
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -61,6 +62,14 @@ def solution_shift(
     return -jax.lax.custom_linear_solve(lambda x: x, tangent(gradient), solve, symmetric=True)
 
 
+class _Attempt(NamedTuple):
+    """The state of the tries at a Cholesky factor, each with a larger shift δ."""
+
+    number: jax.Array  # how many were made
+    needed: jax.Array  # whether another is, since the last gave NaN
+    move: jax.Array  # the solution by the last factor
+
+
 def _solve_if(
     needed: jax.Array,
     hessian: Callable[[jax.Array], jax.Array],
@@ -80,8 +89,8 @@ def _solve_if(
     def feasible(vector: jax.Array) -> jax.Array:
         return jnp.where(free, vector - shares @ vector if fixed_sum else vector, 0)
 
-    def attempt(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        number, _, _ = state
+    def attempt(state: _Attempt) -> _Attempt:
+        number = state.number
         # `minimum(number, 0)` is always 0. It makes the Hessian depend on the loop's counter, or
         # XLA would move that costly part out of the loop, and compute it even when it is not
         # needed.
@@ -97,10 +106,10 @@ def _solve_if(
         shifted = (block + shift * jnp.eye(len(rows), dtype=block.dtype)).T
         root = jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
         move = feasible(_pseudo_solve(root, shift, feasible(force[rows])))
-        return number + 1, jnp.isnan(root[-1, -1]), move
+        return _Attempt(number + 1, jnp.isnan(root[-1, -1]), move)
 
-    start: tuple[jax.Array, ...] = jnp.int32(0), needed, jnp.zeros(len(rows), force.dtype)
-    return jax.lax.while_loop(lambda s: s[1] & (s[0] < _ATTEMPTS), attempt, start)[2]
+    start = _Attempt(jnp.int32(0), needed, jnp.zeros(len(rows), force.dtype))
+    return jax.lax.while_loop(lambda x: x.needed & (x.number < _ATTEMPTS), attempt, start).move
 
 
 def _pseudo_solve(root: jax.Array, shift: jax.Array, vector: jax.Array) -> jax.Array:

@@ -72,7 +72,8 @@ def leading_eigenpairs(
     start = jax.vmap(lambda key: jax.random.normal(key, (width,), jnp.float32))(keys).astype(dtype)
 
     def iterate(_: int, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        subspace = jnp.linalg.qr(state[1])[0]
+        _, image = state
+        subspace = jnp.linalg.qr(image).Q
         return subspace, matmul(subspace)
 
     subspace, image = jax.lax.fori_loop(0, iterations, iterate, (start, matmul(start)))

@@ -149,8 +149,8 @@ def _alnr(
     point, steps = _solve(problem, penalties, locality * distances, tol, max_steps)
     converged = point.gap <= tol * point.objective
     diagnosis |= check_solver(point.objective, converged, steps, max_steps, "Raise sparsity")
-    reach = problem.factor @ shortened(point.residual)
-    indices = read_out(point.weights, point.worth, reach, pool, slots, refine)
+    correlations = problem.factor @ shortened(point.residual)
+    indices = read_out(point.weights, point.marginal_gains, correlations, pool, slots, refine)
     info = AlnrInfo(
         weights=point.weights,
         objective=point.objective * unit,
@@ -167,9 +167,15 @@ class _Point(NamedTuple):
 
     weights: jax.Array  # ‖aⁱ‖, shape (n,)
     residual: jax.Array  # Zᵀ − ZᵀA, shape (r, n)
-    worth: jax.Array  # for each row of A, the λ below which it would grow, shape (n,)
+    marginal_gains: jax.Array  # for each row of A, the λ below which it would grow, shape (n,)
     objective: jax.Array
     gap: jax.Array
+
+
+class _Admm(NamedTuple):
+    shifted: jax.Array  # A plus its scaled multiplier, so that one array holds both
+    point: _Point  # what was last measured
+    steps: jax.Array
 
 
 def _solve(
@@ -199,7 +205,6 @@ def _solve(
         )
 
     def step(_: jax.Array, shifted: jax.Array) -> jax.Array:
-        """`shifted` is A plus its scaled multiplier, so one array holds both."""
         sparse = shrink(shifted)
         reflected = 2 * sparse - shifted
         pull = factor / (powers + stiffness / 2) @ (factor.T - factor.T @ reflected)
@@ -208,23 +213,22 @@ def _solve(
     def evaluate(sparse: jax.Array) -> _Point:
         weights, residual = jnp.linalg.norm(sparse, axis=1), factor.T - factor.T @ sparse
         slopes, error = 2 * factor @ residual, jnp.sum(residual**2)
-        worth = jnp.linalg.norm(soft(slopes, entry_penalties), axis=1)
+        marginal_gains = jnp.linalg.norm(soft(slopes, entry_penalties), axis=1)
         penalty = jnp.sum(entry_penalties * jnp.abs(sparse)) + penalties @ weights
         # The gap needs a feasible dual point. That is the residual, scaled down until no row's
-        # `worth` exceeds its penalty.
-        scale = 1 / jnp.maximum(1, jnp.max(worth / penalties))
+        # marginal gain exceeds its penalty.
+        scale = 1 / jnp.maximum(1, jnp.max(marginal_gains / penalties))
         gap = error * (1 - scale) ** 2 + penalty - scale * jnp.sum(slopes * sparse)
-        return _Point(weights, residual, worth, error + penalty, jnp.maximum(gap, 0))
+        return _Point(weights, residual, marginal_gains, error + penalty, jnp.maximum(gap, 0))
 
-    def advance(state: tuple[jax.Array, _Point, jax.Array]) -> tuple[jax.Array, _Point, jax.Array]:
-        shifted, _, steps = state
-        stop = jnp.minimum(steps + _CHECK_EVERY, max_steps)
-        shifted = jax.lax.fori_loop(steps, stop, step, shifted)
-        return shifted, evaluate(shrink(shifted)), stop
+    def advance(state: _Admm) -> _Admm:
+        stop = jnp.minimum(state.steps + _CHECK_EVERY, max_steps)
+        shifted = jax.lax.fori_loop(state.steps, stop, step, state.shifted)
+        return _Admm(shifted, evaluate(shrink(shifted)), stop)
+
+    def unfinished(state: _Admm) -> jax.Array:
+        return (state.point.gap > tol * state.point.objective) & (state.steps < max_steps)
 
     start = jnp.zeros_like(entry_penalties)
-    return jax.lax.while_loop(
-        lambda state: (state[1].gap > tol * state[1].objective) & (state[2] < max_steps),
-        advance,
-        (start, evaluate(start), jnp.int32(0)),
-    )[1:]
+    end = jax.lax.while_loop(unfinished, advance, _Admm(start, evaluate(start), jnp.int32(0)))
+    return end.point, end.steps

@@ -164,10 +164,10 @@ def _arss(
     objective, converged = end.objective, end.stopping_error <= tol
     diagnosis |= check_solver(objective, converged, end.steps, max_steps, "Raise sparsity")
 
-    reach = problem.factor @ shortened(end.code)
+    correlations = problem.factor @ shortened(end.code)
     rows = end.scales[:, None] * problem.factor
     weights = in_blocks(lambda i: jnp.abs(rows[i] @ end.code).sum(axis=1), len(rows), len(rows))
-    indices = read_out(weights, jnp.zeros_like(weights), reach, pool, slots, refine)
+    indices = read_out(weights, jnp.zeros_like(weights), correlations, pool, slots, refine)
     info = ArssInfo(weights, objective * unit**power, end.steps, sparsity * unit**power, power)
     return Picks(indices, info, diagnosis, problem.approximate)
 

@@ -48,12 +48,13 @@ class Point(NamedTuple):
 
     Attributes:
         x: b, shape (n,).
-        gradient: The objective's gradient in b, which is each item's γ less its `worth`.
+        gradient: The objective's gradient in b, which is each item's γ less its marginal gain.
         curvature: A positive estimate of the Hessian's diagonal.
-        reach: The rows Σ M z_i, shape (n, r): each item's products with the residual X − XA. In the
-            basis of the kernel's eigenvectors, row i is also aⁱ / b_i.
+        correlations: The rows Σ M z_i, shape (n, r): each item's products with the residual X − XA.
+            In the basis of the kernel's eigenvectors, row i is also aⁱ / b_i.
         crowding: α S b.
-        worth: ‖Σ M z_i‖² − 2α (S b)_i, which is how fast the terms other than γ Σ b fall with b_i.
+        marginal_gains: ‖Σ M z_i‖² − 2α (S b)_i, which is how fast the terms other than γ Σ b fall
+            with b_i.
         objective: The objective at b.
         gap: The duality gap, which bounds how far `objective` is above the optimum.
     """
@@ -61,9 +62,9 @@ class Point(NamedTuple):
     x: jax.Array
     gradient: jax.Array
     curvature: jax.Array
-    reach: jax.Array
+    correlations: jax.Array
     crowding: jax.Array
-    worth: jax.Array
+    marginal_gains: jax.Array
     objective: jax.Array
     gap: jax.Array
 
@@ -88,28 +89,38 @@ def solve(
             identity + transposed @ (weights[:, None] * factor), symmetrize_input=False
         )
         residual = cho_solve((root, True), jnp.diag(singular))
-        reach, crowding = factor @ residual, penalty.diversity * penalty.matvec(weights)
-        scores = jnp.sum(reach**2, axis=1)
-        worth = scores - 2 * crowding
+        correlations, crowding = factor @ residual, penalty.diversity * penalty.matvec(weights)
+        scores = jnp.sum(correlations**2, axis=1)
+        marginal_gains = scores - 2 * crowding
         error, redundancy = residual.diagonal() @ singular, weights @ crowding
         # The gap needs a feasible dual point. That is the residual, scaled down until no item's
-        # `worth` exceeds its γ.
-        shrink = 1 / jnp.maximum(1, jnp.max(worth / penalties))
+        # marginal gain exceeds its γ.
+        shrink = 1 / jnp.maximum(1, jnp.max(marginal_gains / penalties))
         gap = (
             error * (1 - jnp.sqrt(shrink)) ** 2
-            + weights @ (penalties - shrink * worth)
+            + weights @ (penalties - shrink * marginal_gains)
             + redundancy * (1 - shrink) ** 2
         )
         curvature = 2 * (
             diagonal * jnp.maximum(scores, penalties) + penalty.diversity * penalty.diagonal
         )
         objective = error + penalties @ weights + redundancy
-        return Point(weights, penalties - worth, curvature, reach, crowding, worth, objective, gap)
+        return Point(
+            weights,
+            penalties - marginal_gains,
+            curvature,
+            correlations,
+            crowding,
+            marginal_gains,
+            objective,
+            gap,
+        )
 
     def change(old: Point, new: Point) -> jax.Array:
         # The change in the objective, without subtracting two nearly equal values. It is exact,
         # because M' − M = −M Zᵀ diag(b' − b) Z M'.
-        slopes = penalties + old.crowding + new.crowding - jnp.sum(old.reach * new.reach, axis=1)
+        shared = jnp.sum(old.correlations * new.correlations, axis=1)
+        slopes = penalties + old.crowding + new.crowding - shared
         return slopes @ (new.x - old.x)
 
     if start is None:
@@ -117,7 +128,9 @@ def solve(
         start = problem.nonzero_rows / safe_divisor(problem.nonzero_rows.sum()).astype(
             penalties.dtype
         )
-        start = jax.lax.fori_loop(0, 3, lambda _, b: b * evaluate(b).worth / penalties, start)
+        start = jax.lax.fori_loop(
+            0, 3, lambda _, b: b * evaluate(b).marginal_gains / penalties, start
+        )
         # The problem is scaled so that b = 0 is the solution once every item's γ is 1 or more.
         start = jnp.where(jnp.all(penalties >= 1 - 1e-5), 0, start)
     return minimize_nonnegative(

@@ -175,7 +175,7 @@ def convex_picks(
         sparsity=rescale(optimum.sparsity, unit, 2),
         diversity=rescale(optimum.diversity, unit, 3),
     )
-    indices = read_out(point.x, point.worth, point.reach, pool, slots, refine)
+    indices = read_out(point.x, point.marginal_gains, point.correlations, pool, slots, refine)
     return Picks(indices, info, diagnosis, problem.approximate)
 
 

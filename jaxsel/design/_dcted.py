@@ -313,9 +313,9 @@ def _start(
     else:
         diversity = rescale(diversity, problem.unit, -3)
     return DctedState(
-        directions=unit_rows(point.reach),
+        directions=unit_rows(point.correlations),
         weights=weights,
-        scales=weights * jnp.linalg.norm(point.reach, axis=1),
+        scales=weights * jnp.linalg.norm(point.correlations, axis=1),
         sparsity=problem.sparsity,
         diversity=diversity,
         basis=jnp.where(problem.nonzero_rows[:, None], problem.basis, 0),
@@ -509,14 +509,14 @@ def dcted_round(state: DctedState, k: int, *, refine: bool = True) -> Selection[
         )
     if not is_traced(state) and not all(np.isfinite(x).all() for x in jax.tree.leaves(state)):
         raise SelectionError("The state holds NaN or infinity. Look at the updates that made it.")
-    info, (weights, worth, directions), labeled, valid = _summary(state)
+    info, (weights, marginal_gains, directions), labeled, valid = _summary(state)
     picked = _round(
         cosine(directions),
         k,
         labeled=labeled,
         valid=valid,
         weights=weights,
-        worth=worth,
+        marginal_gains=marginal_gains,
         refine=refine,
     )
     return replace(picked, info=info, approximate=state._approximate)
@@ -530,26 +530,26 @@ def _summary(state: DctedState) -> tuple[DctedInfo, tuple[jax.Array, ...], jax.A
     return info, _for_rounding(state), state._labeled == 1, state._padding != 1
 
 
-@selector(slots=True, weights=PerRow(), worth=PerRow(), refine=Switch(True))
+@selector(slots=True, weights=PerRow(), marginal_gains=PerRow(), refine=Switch(True))
 def _round(
     directions: Operator,
     pool: Pool,
     slots: int,
     *,
     weights: jax.Array,
-    worth: jax.Array,
+    marginal_gains: jax.Array,
     refine: bool,
 ) -> jax.Array:
     rows = directions.factor()
     assert rows is not None
-    return read_out(weights, worth, rows, pool, slots, refine)
+    return read_out(weights, marginal_gains, rows, pool, slots, refine)
 
 
 def _for_rounding(state: DctedState) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """What `read_out` chooses by: each item's weight, worth and direction.
+    """What `read_out` chooses by: each item's weight, marginal gain and direction.
 
-    The weight is b_i less the floor. The worth, ‖x_iᵀ (X − XA)‖², ranks the items that have no
-    weight. The directions have shape (n, r).
+    The weight is b_i less the floor. The marginal gain, ‖x_iᵀ (X − XA)‖², ranks the items that have
+    no weight. The directions have shape (n, r).
     """
     correlations = _correlations(state, _residual(state))
     # At a large α, a "ghost" turns away from what it could reconstruct, merely to cancel the

@@ -86,22 +86,23 @@ def _model(inputs: Inputs, constants: tuple[jax.Array, ...]) -> Optimum:
     def follow(weights: jax.Array, penalty: _Penalty | None) -> tuple[jax.Array, jax.Array]:
         """The solution `weights` and its objective, each with its derivative.
 
-        Below, Q = posterior Yᵀ and Q² = reach posteriorᵀ, with the diagonals `variances` and
+        Below, Q = posterior Yᵀ and Q² = left_factor posteriorᵀ, with the diagonals `variances` and
         `scores`.
         """
         system = jnp.eye(len(inner), dtype=inner.dtype) + right.T @ (weights[:, None] * left)
         posterior = left @ jnp.linalg.inv(system)
-        reach = posterior @ inner
-        variances, scores = jnp.sum(posterior * right, axis=1), jnp.sum(reach * posterior, axis=1)
+        left_factor = posterior @ inner
+        variances = jnp.sum(posterior * right, axis=1)
+        scores = jnp.sum(left_factor * posterior, axis=1)
         penalties = sparsity * discounts
         repulsion = 0 if penalty is None else penalty.product(weights)
         gradient = penalties - scores + 2 * repulsion
         curvature = 2 * (variances * scores + (0 if penalty is None else penalty.diagonal))
-        fixed = stop_gradient((posterior, right, reach))
+        fixed = stop_gradient((posterior, right, left_factor))
 
         def hessian(rows: jax.Array) -> jax.Array:
-            posterior, right, reach = (part[rows] for part in fixed)
-            block = (posterior @ right.T) * (reach @ posterior.T)
+            posterior, right, left_factor = (part[rows] for part in fixed)
+            block = (posterior @ right.T) * (left_factor @ posterior.T)
             return 2 * (block if penalty is None else block + penalty.block(rows))
 
         # Free, if a Newton step on that weight alone would leave it positive.

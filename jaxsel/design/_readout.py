@@ -21,7 +21,7 @@ from ..extend import Pool, greedy
 
 def read_out(
     weights: jax.Array,
-    worth: jax.Array,
+    marginal_gains: jax.Array,
     directions: jax.Array,
     pool: Pool,
     slots: int,
@@ -29,11 +29,11 @@ def read_out(
 ) -> jax.Array:
     """The picks: the top k by weight or, with `refine`, k items that cover the directions.
 
-    `weights` and `worth` have shape (n,), and `directions` has a row for each item. Items without
-    weight rank below the others, by their `worth`: how much the objective would gain from giving
-    them some. With `refine`, that ranking only breaks ties.
+    `weights` and `marginal_gains` have shape (n,), and `directions` has a row for each item. Items
+    without weight rank below the others, by their `marginal_gains`: how much the objective would
+    gain from giving them some. With `refine`, that ranking only breaks ties.
     """
-    ranking = jnp.where(weights > 0, weights, worth - worth.max())
+    ranking = jnp.where(weights > 0, weights, marginal_gains - marginal_gains.max())
     if not refine:
         return top_k(ranking, pool.candidates, pool.k, slots)
     size = len(weights)

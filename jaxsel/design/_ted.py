@@ -17,6 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -110,6 +111,11 @@ def ted(
     )
 
 
+class _Conditioning(NamedTuple):
+    covariance: jax.Array  # the posterior so far
+    left: jax.Array  # the mask of the labelled items that it does not yet account for
+
+
 class _VarianceReduction(Objective):
     """The fall in total posterior variance, for greedy search.
 
@@ -148,9 +154,8 @@ class _VarianceReduction(Objective):
     def add_labeled(self, kernel: Operator, covariance: jax.Array, labeled: jax.Array) -> jax.Array:
         """`add` for a block of rows at a time, with one pass over the covariance for each block."""
         width, basis = min(_BLOCK, kernel.size), self.basis
-        State = tuple[jax.Array, jax.Array]
 
-        def add_block(state: State) -> State:
+        def add_block(state: _Conditioning) -> _Conditioning:
             covariance, left = state
             items = largest(left.astype(covariance.dtype), width)
 
@@ -164,9 +169,10 @@ class _VarianceReduction(Objective):
 
             rows = jax.lax.fori_loop(0, width, eliminate, covariance[items])
             columns = rows.T if basis is None else basis @ rows.T
-            return covariance - columns @ rows, left.at[items].set(False)
+            return _Conditioning(covariance - columns @ rows, left.at[items].set(False))
 
-        return jax.lax.while_loop(lambda state: state[1].any(), add_block, (covariance, labeled))[0]
+        start = _Conditioning(covariance, labeled)
+        return jax.lax.while_loop(lambda state: state.left.any(), add_block, start).covariance
 
     def _spreads(self, covariance: jax.Array) -> jax.Array:
         """G_ii + μ for the posterior G: the variance of each item's label, shape (n,)."""

@@ -38,7 +38,7 @@ from ._gaussian import Gaussian
 # The most entries in a line. XLA takes two passes to reduce along a longer one.
 _WIDEST_LINE = 32
 # The search for `neighbors` compares each row with up to 2¹⁵ others, so up to that n it is exact.
-_THOROUGH = Effort(2**15, 16, exact=True)
+_THOROUGH = Effort(longest=2**15, probes=16, exact=True)
 # Dense features with more entries than this are projected to fewer columns for the search.
 _MOST_LOADED_ENTRIES = 2**28
 

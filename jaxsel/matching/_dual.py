@@ -138,7 +138,12 @@ def _descend(
         go_on = (gap > aim / 2) & (_complementarity(problem, new) > aim / 4)
         return search._replace(iterate=iterate, steps=search.steps + 1), go_on
 
-    return jax.lax.while_loop(lambda s: s[1] & (s[0].steps < max_steps), step, (search, needed))[0]
+    def unfinished(state: tuple[_Search, jax.Array]) -> jax.Array:
+        search, go_on = state
+        return go_on & (search.steps < max_steps)
+
+    end, _ = jax.lax.while_loop(unfinished, step, (search, needed))
+    return end
 
 
 def _even(hessians: Hessians) -> Solution:

@@ -18,7 +18,7 @@ With λ fixed, start from γ = 1 and repeat until γ_d settles:
 φ is never stored whole. It is computed for one `Tile` of the nonzero counts at a time.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,8 +34,11 @@ from .._core.status import Diagnosis, Status, require
 from .._core.tracing import is_traced
 from ._rows import SparseRows, Tile, by_rows
 
-# The number of updates so far, γ, and a mask of the documents that have not settled.
-_State = tuple[jax.Array, jax.Array, jax.Array]
+
+class _State(NamedTuple):
+    steps: jax.Array  # the number of updates so far
+    mixtures: jax.Array  # γ, shape (documents, topics)
+    moving: jax.Array  # the mask of the documents that have not settled
 
 
 def as_counts(counts: Any) -> SparseRows:
@@ -112,7 +115,7 @@ class Inference:
         """
 
         def update(state: _State) -> _State:
-            step, mixtures, moving = state
+            steps, mixtures, moving = state
             leanings = _relative(digamma(mixtures))
 
             def add(total: jax.Array, tile: Tile) -> jax.Array:
@@ -120,14 +123,15 @@ class Inference:
 
             updated = counts.fold(add, jnp.full_like(mixtures, self.prior), documents, moving)
             updated = jnp.where(moving[:, None], updated, mixtures)
-            return step + 1, updated, moving & (jnp.abs(updated - mixtures).mean(1) >= self.tol)
+            moving &= jnp.abs(updated - mixtures).mean(1) >= self.tol
+            return _State(steps + 1, updated, moving)
 
         def unsettled(state: _State) -> jax.Array:
-            return (state[0] < self.max_steps) & state[2].any()
+            return (state.steps < self.max_steps) & state.moving.any()
 
         flat = jnp.ones((len(documents), affinities.shape[1]), affinities.dtype)
-        start = jnp.int32(0), flat, jnp.ones(len(documents), bool)
-        return jax.lax.while_loop(unsettled, update, start)[1]
+        start = _State(jnp.int32(0), flat, jnp.ones(len(documents), bool))
+        return jax.lax.while_loop(unsettled, update, start).mixtures
 
 
 def topic_counts(

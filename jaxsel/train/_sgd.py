@@ -98,15 +98,15 @@ def dm_sgd(
     params = jax.tree_util.tree_map_with_path(_as_parameter, params)
     check_optimizer(optimizer, params)
     weights = None if weights is None else per_item(weights, "weights", sampler.size)
-    admission = check_input(sampler, weights)
-    reported(weights, admission)  # before the run, and not only after it
+    input_checks = check_input(sampler, weights)
+    reported(weights, input_checks)  # before the run, and not only after it
     loss_key = spare_key(key) if has_key else None
     update = _Descent(_hashable(loss), optimizer, as_data(data, sampler.size), weights, loss_key)
 
     opt_state = optimizer.init(params) if opt_state is None else opt_state
     start = params, jax.tree.map(_strong, opt_state)
     end, losses, drawing = run(update, start, sampler, key, steps, "DM-SGD", progress)
-    params, diagnosis = _conclude(params, end[0], losses, steps.start, admission | drawing)
+    params, diagnosis = _conclude(params, end[0], losses, steps.start, input_checks | drawing)
     return reported(Fit(params, end[1], losses, diagnosis.status, diagnosis))
 
 

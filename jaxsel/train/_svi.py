@@ -108,11 +108,13 @@ def dm_svi(
     }
     values = {"topics": start} | {name: Real().convert(x, name, 0) for name, x in settings.items()}
     weights = None if weights is None else per_item(weights, "weights", sampler.size)
-    update, admission = _admit(values, rows, weights, sampler, as_count(max_steps, "max_steps", 1))
+    update, input_checks = _checked_update(
+        values, rows, weights, sampler, as_count(max_steps, "max_steps", 1)
+    )
     with naming_gaps({"counts": counts}, sampler._candidates):
-        reported(update, admission)
+        reported(update, input_checks)
     end, _, drawing = run(update, start, sampler, key, steps, "DM-SVI", progress)
-    return reported(_conclude(end, update.inference, admission | drawing))
+    return reported(_conclude(end, update.inference, input_checks | drawing))
 
 
 def _as_topics(topics: Any, key: jax.Array, counts: SparseRows) -> jax.Array:
@@ -154,7 +156,7 @@ class _Ascent:
 
 
 @compiled("max_steps")
-def _admit(
+def _checked_update(
     values: dict[str, Any],
     counts: SparseRows,
     weights: jax.Array | None,
