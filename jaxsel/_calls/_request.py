@@ -56,7 +56,7 @@ class Request(NamedTuple):
     """Checked input, as a method is given it.
 
     Attributes:
-        operator: The kernel on the valid rows.
+        operator: The kernel on the valid rows, or whatever else the method's own `bind` makes.
         pool: The masks of the rows, and k.
         empty: A mask of the rows with no content, such as sparse rows with no entry; or None.
         values: The method's keywords that are not static.

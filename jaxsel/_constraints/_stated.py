@@ -1,5 +1,7 @@
 """Constraints as the caller states them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._core.inputs import as_array, as_real
 from .._core.records import as_pytree, static
@@ -45,7 +48,13 @@ class Quota:
     _names: tuple[Any, ...] | None = static()  # the groups' names, for messages
     _column: str | None = static()  # the name of the groups' column, for messages
 
-    def __init__(self, groups: Any, *, at_least: Any = None, at_most: Any = None) -> None:
+    def __init__(
+        self,
+        groups: ArrayLike,
+        *,
+        at_least: float | jax.Array | Mapping[Any, float | jax.Array] | None = None,
+        at_most: float | jax.Array | Mapping[Any, float | jax.Array] | None = None,
+    ) -> None:
         if at_least is None and at_most is None:
             raise SelectionError("A Quota needs at_least=, at_most= or both.")
         listed, capped = ([*x] if isinstance(x, Mapping) else [] for x in (at_least, at_most))
@@ -126,7 +135,7 @@ class Budget:
     _total: Any  # shape (3,)
     _rounding: float = static()  # the share of the total by which it may be exceeded
 
-    def __init__(self, costs: Any, total: Any) -> None:
+    def __init__(self, costs: ArrayLike, total: float | jax.Array) -> None:
         costs, total = _as_numbers(costs, "costs"), _as_numbers(total, "total")
         if costs.ndim != 1:
             raise SelectionError(f"costs must be 1-D, with one for each row, not {costs.shape}.")

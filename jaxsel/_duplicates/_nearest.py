@@ -126,7 +126,7 @@ def _as_source(data: Any, name: str, sparse: bool) -> Any:
     return placed_like(cosine(rows), table.features)
 
 
-def _bind(name: str, source: Table | Kernel, valid: jax.Array) -> Bound:
+def _bind(name: str, source: Table | Kernel, valid: jax.Array) -> Bound[UnitRows]:
     """`bind_rows`, with a message for NaN and infinity that says which of the two sets it is."""
     bound = bind_rows(source, valid)
     message = f"Row {{0}} of {name} holds NaN or infinity. Repair it, or leave it out."

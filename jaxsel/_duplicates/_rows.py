@@ -313,7 +313,7 @@ def _against(own: SparseRows, rows: jax.Array, other: SparseRows, theirs: jax.Ar
 UnitRows = DenseRows | SparseRows
 
 
-def bind_rows(source: Any, valid: jax.Array) -> Bound:
+def bind_rows(source: Any, valid: jax.Array) -> Bound[UnitRows]:
     """Check that the `valid` rows are finite, and wrap the data as `DenseRows` or `SparseRows`.
 
     `source` is a `Table`, sparse features or a cosine kernel. The rows come back in the place of
@@ -321,13 +321,13 @@ def bind_rows(source: Any, valid: jax.Array) -> Bound:
     """
     if getattr(source, "_center", False):
         kernel, _, diagnosis = bind_compiled(source, valid, True)
-        return Bound(DenseRows(Table(kernel.coordinates())), None, diagnosis)  # type: ignore[arg-type]
+        return Bound(DenseRows(Table(kernel.coordinates())), None, diagnosis)
     features = getattr(source, "features", source)
     if is_bcoo(features):
         entries, in_order, diagnosis = _unit_entries(features, valid)
         entries = when(in_order, lambda: entries, lambda: _sorted(entries))
-        return Bound(_sparse_rows(entries, *features.shape), None, diagnosis)  # type: ignore[arg-type]
-    return Bound(DenseRows(Table(features)), None, bind_table(Table(features), valid).diagnosis)  # type: ignore[arg-type]
+        return Bound(_sparse_rows(entries, *features.shape), None, diagnosis)
+    return Bound(DenseRows(Table(features)), None, bind_table(Table(features), valid).diagnosis)
 
 
 @stage()

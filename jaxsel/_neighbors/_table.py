@@ -144,10 +144,10 @@ def as_table(data: Any, default: Callable[[Any], Kernel]) -> Any:
     return as_kernel(data, default if is_sparse(data) else table_of)  # type: ignore[arg-type]
 
 
-def bind_table(table: Table, valid: jax.Array) -> Bound:
+def bind_table(table: Table, valid: jax.Array) -> Bound[Table]:
     """Check that a table's valid rows are finite. The table itself stands as the `operator`."""
     faulty = table.map_rows(_is_faulty, jnp.zeros(len(valid), bool))
-    return Bound(table, None, check_rows(faulty, valid, table.dtype))  # type: ignore[arg-type]
+    return Bound(table, None, check_rows(faulty, valid, table.dtype))
 
 
 @stage()

@@ -72,7 +72,7 @@ def leading_eigenpairs(
     start = jax.vmap(lambda key: jax.random.normal(key, (width,), jnp.float32))(keys).astype(dtype)
 
     def iterate(_: int, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        _, image = state
+        _previous, image = state
         subspace = jnp.linalg.qr(image).Q
         return subspace, matmul(subspace)
 

@@ -5,17 +5,22 @@ checks its arguments in NumPy, and runs a padded, compiled search. A traced or s
 compiled program. `_ranking.py` has the objective.
 """
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._calls import Adapter
 from .._constraints import ConstraintsUpToK
 from .._core.compilation import behind_barrier, coarse_slots, compiled
 from .._core.inputs import (
+    Features,
     Rows,
     as_count,
     as_labeled,
@@ -32,6 +37,7 @@ from .._core.operators import Kernel, Scaled, bind, name_gap
 from .._core.results import Selection, conclude
 from .._core.status import Diagnosis, Status, healthy, require
 from .._core.tracing import namespace
+from ..constraints import Budget, Quota
 from ..extend import PerRow, Picks, Pool, Real, greedy
 from ..kernels import cosine
 from ._host import search_on_host
@@ -42,14 +48,14 @@ _DIVERSITY, _CONSTRAINTS = Real(0.5, at_least=0, at_most=1), ConstraintsUpToK()
 
 
 def rerank(
-    data: Any,
-    scores: Any,
+    data: Kernel | Features,
+    scores: ArrayLike,
     k: int,
     *,
-    diversity: Any = 0.5,
-    labeled: Any = None,
-    valid: Any = None,
-    constraints: Any = None,
+    diversity: float | jax.Array = 0.5,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    constraints: Quota | Budget | Sequence[Quota | Budget] | None = None,
 ) -> Selection[None]:
     """Order results so that each is relevant and unlike those before it.
 

@@ -6,16 +6,23 @@ and lowers the distances by one column of the kernel. `_farthest_batches.py` mak
 for large k, with fewer passes over the pool.
 """
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import Paths, choose
 from .._constraints import Constraints
+from .._core.inputs import Features
+from .._core.operators import Kernel
 from .._core.results import Selection
 from .._optim import GreedyInfo, add_center
+from ..constraints import Budget, Quota
 from ..extend import Objective, Operator, Picks, Pool, greedy, per_row, selector
 from ..kernels import Linear
 from ._farthest_batches import in_batches
@@ -23,15 +30,15 @@ from ._mean import from_mean
 
 
 def k_center(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
     exact: bool | None = None,
     rank: int | None = None,
-    constraints: Any = None,
+    constraints: Quota | Budget | Sequence[Quota | Budget] | None = None,
 ) -> Selection[GreedyInfo]:
     """Repeatedly choose the item farthest from all chosen ones (Sener and Savarese 2018, Core-Set).
 

@@ -13,21 +13,34 @@ are centres that never move.
 This holds n × k arrays. `_lloyd.py` has the form for many centres, which does not.
 """
 
+from __future__ import annotations
+
 import math
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import Paths, choose
 from .._core.compilation import fine_slots, reserve
+from .._core.inputs import Features
 from .._core.numerics import safe_divisor, uniforms_at
+from .._core.operators import Kernel
 from .._core.results import Selection
 from .._optim import distances_to, greedy_steps, seed_centers
 from ..extend import Operator, Picks, Pool, selector
 from ..kernels import Linear, refuse_matrices
-from ._lloyd import KEYWORDS, Clustering, KmeansInfo, conclude, kmeans_in_cells, lloyd
+from ._lloyd import (
+    KEYWORDS,
+    MAX_STEPS,
+    TOL,
+    Clustering,
+    KmeansInfo,
+    conclude,
+    kmeans_in_cells,
+    lloyd,
+)
 
 _MOST_TRIALS = 32
 # Beyond both of these, rows find their centres by a search in cells, not by an n × k table.
@@ -35,15 +48,15 @@ _MOST_DENSE_CENTERS, _MOST_DENSE_ENTRIES = 256, 2**26
 
 
 def kmeans(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    importance: Any = None,
-    tol: Any = None,
-    max_steps: int | None = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    importance: ArrayLike | None = None,
+    tol: float | jax.Array = TOL,
+    max_steps: int = MAX_STEPS,
 ) -> Selection[KmeansInfo]:
     """Cluster by k-means, then choose the item nearest each centre, without repeats.
 
@@ -60,8 +73,8 @@ def kmeans(
         valid: A mask whose False rows are padding.
         importance: A non-negative weight for each item. The default is 1.
         tol: Stop once a round lowers the inertia, the weighted sum of squared distances to the
-            centres, by at most this share of it. The default is 1e-4.
-        max_steps: The most rounds. The default is 300.
+            centres, by at most this share of it.
+        max_steps: The most rounds.
 
     >>> import jaxsel
     >>> jaxsel.kmeans([[0], [1], [2], [9]], 2).indices.tolist()

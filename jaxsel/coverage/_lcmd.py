@@ -11,30 +11,37 @@ Step 2 sends picks to where many rows are poorly covered, so a lone outlier coun
 the mean, which is the same for centred features and does not depend on the origin.
 """
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._constraints import Constraints
+from .._core.inputs import Features
 from .._core.numerics import safe_divisor
+from .._core.operators import Kernel
 from .._core.results import Selection
 from .._neighbors import exact_units
 from .._optim import GreedyInfo
+from ..constraints import Budget, Quota
 from ..extend import Objective, Operator, Picks, Pool, greedy, per_row, selector
 from ..kernels import Linear
 from ._mean import from_mean
 
 
 def lcmd(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    constraints: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    constraints: Quota | Budget | Sequence[Quota | Budget] | None = None,
 ) -> Selection[GreedyInfo]:
     """Repeatedly choose the farthest item of the largest cluster (Holzmüller et al. 2023, LCMD).
 

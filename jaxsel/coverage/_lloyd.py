@@ -39,10 +39,11 @@ from .._graph import (
 from .._neighbors import bind_features, move_centers, nearest_neighbors, points_of, repeat
 from ..extend import Operator, Picks, Pool, Real, record
 
+TOL, MAX_STEPS = 1e-4, 300
 KEYWORDS: dict[str, Any] = {
     "importance": Importance(),
-    "tol": Real(1e-4, at_least=0),
-    "max_steps": Count(300),
+    "tol": Real(TOL, at_least=0),
+    "max_steps": Count(MAX_STEPS),
 }
 
 

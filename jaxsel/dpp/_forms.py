@@ -5,15 +5,17 @@ that a draw contains S: det K_S. They are related by L = K (I − K)⁻¹, so th
 eigenvectors, and an eigenvalue μ of K is μ / (1 − μ) in L.
 """
 
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .._calls import Adapter
 from .._core.compilation import behind_barrier, compiled, with_derivative
-from .._core.inputs import as_matrix, as_real, on_device
+from .._core.inputs import Features, as_matrix, as_real, on_device
 from .._core.operators import Kernel
 from .._core.status import SelectionError, Status, reported, require
 from ..kernels import Gram
@@ -29,7 +31,7 @@ _OVERLAP_SLACK = 1e-3
 _ROUNDING = 64
 
 
-def from_eigenpairs(eigenvalues: Any, eigenvectors: Any) -> Spectrum:
+def from_eigenpairs(eigenvalues: ArrayLike, eigenvectors: ArrayLike) -> Spectrum:
     """The spectrum of L = U diag(λ) Uᵀ, with no second decomposition.
 
     Pass it to `prepare`. If the pairs are those of a marginal kernel, pass it to `from_marginal`.
@@ -94,7 +96,7 @@ def _sorted_spectrum(values: jax.Array, vectors: jax.Array, shape: tuple[int, ..
     return Spectrum(*diagnosis.blank(parts), jax.lax.stop_gradient(noise), rows, diagnosis)
 
 
-def from_marginal(matrix: Any, *, max_size: int | None = None) -> Process:
+def from_marginal(matrix: Kernel | Features | Spectrum, *, max_size: int | None = None) -> Process:
     """The DPP with marginal kernel K, under which P(S ⊆ draw) = det K_S.
 
     The eigenvalues of K lie in [0, 1], ends included. If all are 0 or 1, K is a projection, and

@@ -9,12 +9,14 @@ k-DPP. The table E[l, m] = log e_l(λ_1..λ_m) is built a row at a time, by
 so each row is a cumulative log-sum-exp of log λ plus the row above, shifted by one.
 """
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import logsumexp
+from numpy.typing import ArrayLike
 
 from .._core.compilation import compiled
 from .._core.inputs import as_count, as_real, on_device
@@ -25,7 +27,7 @@ from .._core.tracing import is_traced
 _LOG_ZERO = -1e30
 
 
-def log_elementary_symmetric(eigenvalues: Any, k: int) -> jax.Array:
+def log_elementary_symmetric(eigenvalues: ArrayLike, k: int) -> jax.Array:
     """The table E[l, m] = log e_l(λ_1, …, λ_m), for l ≤ k and m ≤ len(eigenvalues).
 
     e_l is the elementary symmetric polynomial: the sum of all products of l of its arguments. The

@@ -1,5 +1,7 @@
 """The cosine kernel."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +14,7 @@ from .._core.operators import (
     Bound,
     DenseProducts,
     Kernel,
+    Operator,
     SparseProducts,
     centered_products,
     clean,
@@ -24,7 +27,7 @@ from .._core.operators import (
 from .._core.records import per_row, static
 
 
-def cosine(features: Any, *, center: bool = False) -> Kernel:
+def cosine(features: Features, *, center: bool = False) -> Kernel:
     """The linear kernel on rows scaled to unit length.
 
     A row of zeros stays zero, and is picked last.
@@ -58,7 +61,7 @@ class Cosine(Kernel):
     def size(self) -> int:
         return self.features.shape[0]
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         features, diagnosis = clean(self.features, valid)
         peaks = row_peaks(features)
         points = self._points(features, peaks)

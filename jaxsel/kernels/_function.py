@@ -1,5 +1,7 @@
 """A kernel given by the caller's own function."""
 
+from __future__ import annotations
+
 import abc
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from .._core.inputs import as_features, is_sparse
+from .._core.inputs import Features, as_features, is_sparse
 from .._core.numerics import in_blocks
 from .._core.operators import (
     Bound,
@@ -27,7 +29,7 @@ from .._core.status import Diagnosis, SelectionError, Status, require
 _SAMPLE = 256  # rows on which symmetry and definiteness are checked
 
 
-def from_function(function: Callable[[jax.Array, jax.Array], Any], features: Any) -> Kernel:
+def from_function(function: Callable[[jax.Array, jax.Array], Any], features: Features) -> Kernel:
     """L_ij = function(x_i, x_j), computed in blocks.
 
     Args:
@@ -82,7 +84,7 @@ class PairwiseKernel(Kernel):
     def size(self) -> int:
         return self.features.shape[0]
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         finite = clean(self.features, valid)[1]
         # Padding copies a real row, since the function may be undefined at zero.
         features = jnp.where(valid[:, None], self.features, self.features[jnp.argmax(valid)])

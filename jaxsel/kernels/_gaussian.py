@@ -1,6 +1,6 @@
 """The Gaussian kernel."""
 
-from typing import Any
+from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from .._core.operators import (
     Bound,
     DenseProducts,
     Kernel,
+    Operator,
     Radial,
     SparseProducts,
     centered_products,
@@ -44,7 +45,7 @@ class Gaussian(Kernel):
     bandwidth: jax.Array | None
     _remainder: jax.Array | None = per_row()  # what float64 features lost as float32, for centring
 
-    def __init__(self, features: Any, bandwidth: Any = None) -> None:
+    def __init__(self, features: Features, bandwidth: float | jax.Array | None = None) -> None:
         given, (features, remainder) = features, with_remainder(features)
         bandwidth = BANDWIDTH.read(bandwidth, "bandwidth")
         BANDWIDTH.check(bandwidth, "bandwidth", features.dtype)
@@ -56,7 +57,7 @@ class Gaussian(Kernel):
     def size(self) -> int:
         return self.features.shape[0]
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         features, finite = clean(self.features, valid)
         # The points are the centred features divided by `unit`. On them the kernel is
         # exp(−rate ‖x − y‖²), with rate = unit² / (2 bandwidth²).

@@ -1,5 +1,7 @@
 """Precomputed matrices of similarities and of distances."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -9,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.compilation import reserve
-from .._core.inputs import as_features, as_matrix, is_sparse, on_device
+from .._core.inputs import Features, as_features, as_matrix, is_sparse, on_device
 from .._core.numerics import safe_divisor
 from .._core.operators import (
     Bound,
     Kernel,
+    Operator,
     Stored,
     StoredDistances,
     as_kernel,
@@ -48,7 +51,7 @@ class Gram(Kernel):
     _matrix: jax.Array = per_row(0, 1)
     _rounding: float = static()
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Features) -> None:
         square = _as_square(matrix, "A Gram matrix")
         if is_sparse(square):
             way_out = "Pass a low-rank factor to kernels.Linear."
@@ -60,7 +63,7 @@ class Gram(Kernel):
     def size(self) -> int:
         return self._matrix.shape[0]
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         matrix, diagnosis = _clean_square(self._matrix, valid)
         diagnosis |= check_scale(jnp.abs(matrix).max() ** 0.5)
         diagnosis |= check_similarities(matrix, self._rounding)
@@ -93,7 +96,7 @@ class Distances(Kernel):
     _matrix: jax.Array = per_row(0, 1)
     _rounding: float = static()
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Features) -> None:
         if is_sparse(matrix):
             raise SelectionError(
                 "Distances must be dense, since a missing entry would mean distance 0. "
@@ -106,7 +109,7 @@ class Distances(Kernel):
     def size(self) -> int:
         return self._matrix.shape[0]
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         matrix, diagnosis = _clean_square(self._matrix, valid)
         peak = jnp.abs(matrix).max()
         slack = max(_DISTANCE_ROUNDING, self._rounding) * peak

@@ -6,6 +6,8 @@ values. A row with many entries takes several lines. An unused place has the can
 has a place for its diagonal entry, even if that is zero.
 """
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,11 +15,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._calls import Method, compute_with
 from .._core.compilation import placed_like, stage
 from .._core.inputs import (
     Count,
+    Features,
     Pool,
     as_count,
     as_features,
@@ -65,7 +69,7 @@ class Graph(Kernel):
     _size: int = static()
     _readable: bool = static()  # whether it may be read as a matrix: only by its own methods
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Features) -> None:
         if not (is_scipy(matrix) or is_jax_sparse(matrix)):
             matrix = as_matrix(matrix, "A Graph's matrix")
         shape = matrix.shape
@@ -84,7 +88,7 @@ class Graph(Kernel):
     def size(self) -> int:
         return self._size
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         edges = self._edges
         candidates, values, clients = edges
         real = valid[clients][:, None] & edges.read(valid) & (candidates < self.size)
@@ -144,7 +148,7 @@ def _from_entries(matrix: Any) -> Edges:
     return Edges(candidates[:, None], values[:, None], jnp.append(own, rows.clip(max=size - 1)))
 
 
-def neighbors(data: Any, count: int, *, valid: Any = None) -> Graph:
+def neighbors(data: Kernel | Features, count: int, *, valid: ArrayLike | None = None) -> Graph:
     """The `Graph` of each row's similarities to itself and its `count` nearest other rows.
 
     Passing it to several calls saves building it again. For k picks, `count` should be about

@@ -1,12 +1,15 @@
 """A kernel mixed with class labels."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
-from .._core.inputs import Real, Rows, as_array, as_classes, check_classes, on_device
-from .._core.operators import Bound, DenseProducts, Kernel, Scaled, Sum, as_kernel, bind
+from .._core.inputs import Features, Real, Rows, as_array, as_classes, check_classes, on_device
+from .._core.operators import Bound, DenseProducts, Kernel, Operator, Scaled, Sum, as_kernel, bind
 from .._core.records import per_row, static
 from .._core.status import SelectionError
 from ._linear import Linear
@@ -14,7 +17,13 @@ from ._linear import Linear
 WEIGHT = Real(0.5, at_least=0, at_most=1)
 
 
-def with_labels(data: Any, labels: Any, weight: Any = 0.5, *, classes: int | None = None) -> Kernel:
+def with_labels(
+    data: Kernel | Features,
+    labels: ArrayLike,
+    weight: float | jax.Array = 0.5,
+    *,
+    classes: int | None = None,
+) -> Kernel:
     """(1 − w)² L_ij + w² [y_i = y_j], which makes items of one class alike (Zhang et al. 2017).
 
     The bracket is 1 if items i and j have the same label y, and 0 if not.
@@ -52,7 +61,7 @@ class WithLabels(Kernel):
     def size(self) -> int:
         return self.base.size
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         base, empty, diagnosis = bind(self.base, valid)
         weight, in_range = WEIGHT.validate(
             self.weight, "weight", Rows(self.size, valid, base.dtype)

@@ -1,7 +1,8 @@
 """The linear kernel."""
 
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Any
 
 import jax
 
@@ -9,6 +10,7 @@ from .._core.inputs import Features, as_features, as_switch
 from .._core.operators import (
     Bound,
     Kernel,
+    Operator,
     SparseProducts,
     centered_products,
     check_scale,
@@ -40,7 +42,7 @@ class Linear(Kernel):
     _remainder: jax.Array | None = per_row()  # what float64 features lost as float32, for centring
     _center: bool = static()
 
-    def __init__(self, features: Any, *, center: bool = False) -> None:
+    def __init__(self, features: Features, *, center: bool = False) -> None:
         given, center = features, as_switch(center, "center")
         features, remainder = with_remainder(features) if center else (as_features(features), None)
         vars(self).update(features=features, _remainder=remainder, _center=center)
@@ -50,7 +52,7 @@ class Linear(Kernel):
     def size(self) -> int:
         return self.features.shape[0]
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         features, finite = clean(self.features, valid)
         if not self._center:
             in_range = check_scale(row_peaks(features).max())

@@ -7,21 +7,21 @@ the residual R = L − F Fᵀ, of which only the diagonal is kept. Then, `rank` 
 2. Append the column R_:p / √R_pp to F, which takes one column of L.
 """
 
-from typing import Any
+from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
 
 from .._core.compilation import reserve
-from .._core.inputs import as_count, as_key
+from .._core.inputs import Features, as_count, as_key
 from .._core.numerics import draw_index, uniforms_at
-from .._core.operators import Bound, DenseProducts, Kernel, as_kernel, bind
+from .._core.operators import Bound, DenseProducts, Kernel, Operator, as_kernel, bind
 from .._core.records import static
 from .._optim import Cholesky, add_pivot, start_cholesky
 from ._gaussian import Gaussian
 
 
-def low_rank(data: Any, rank: int, *, key: jax.Array | None = None) -> Kernel:
+def low_rank(data: Kernel | Features, rank: int, *, key: jax.Array | None = None) -> Kernel:
     """A Nyström approximation F Fᵀ, by randomly pivoted Cholesky (Chen et al. 2022).
 
     It reads only `rank` columns of the kernel, takes O(n rank²) time, and is exact if the
@@ -51,7 +51,7 @@ class LowRank(Kernel):
     def size(self) -> int:
         return self.base.size
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         base, empty, diagnosis = bind(self.base, valid)
         rank = min(self.rank, base.rank_bound)
         reserve(2, (self.size, rank), base.dtype, "A low-rank factor", "Pass a lower rank.")

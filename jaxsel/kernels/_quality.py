@@ -1,14 +1,17 @@
 """A kernel weighted by each item's quality."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._core.inputs import PerRow, Rows, on_device
-from .._core.operators import Bound, Kernel, Scaled, as_kernel, bind, check_scale
+from .._core.inputs import Features, PerRow, Rows, on_device
+from .._core.operators import Bound, Kernel, Operator, Scaled, as_kernel, bind, check_scale
 from .._core.records import per_row
 from .._core.status import Diagnosis, Status, require
 from .._core.tracing import is_sharded, is_traced, namespace
@@ -17,7 +20,7 @@ from ._gaussian import Gaussian
 _QUALITY = PerRow(at_least=0)
 
 
-def with_quality(data: Any, quality: Any) -> Kernel:
+def with_quality(data: Kernel | Features, quality: ArrayLike) -> Kernel:
     """q_i L_ij q_j, under which a DPP favours good items as well as different ones.
 
     det L_S gains a factor of Π q_i², so q = exp(θ · relevance) trades relevance against
@@ -55,7 +58,7 @@ class WithQuality(Kernel):
     def size(self) -> int:
         return self.base.size
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         base, empty, diagnosis = bind(self.base, valid)
         scales, in_range = _QUALITY.validate(
             self.quality, "quality", Rows(self.size, valid, base.dtype)

@@ -1,6 +1,6 @@
 """The Tanimoto kernel on fingerprints."""
 
-from typing import Any
+from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from .._core.records import per_row, record
 from .._core.status import Status, require
 
 
-def tanimoto(bits: Any) -> Kernel:
+def tanimoto(bits: Features) -> Kernel:
     """|a ∩ b| / |a ∪ b| for two rows' sets of bits: the usual similarity of chemical fingerprints.
 
     With it, `k_center` gives the MaxMin picks. A fingerprint with no bit set is picked last.
@@ -36,7 +36,7 @@ class Tanimoto(Kernel):
     def size(self) -> int:
         return self.features.shape[0]
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         bits, finite = clean(self.features, valid)
         others = row_sums(lambda x: (x != 0) & (x != 1), bits) > 0
         binary = require(

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._calls import Adapter
 from .._core.inputs import Features, naming_gaps, stack_samples
-from .._core.operators import Bound, Kernel, bind, row_sums
+from .._core.operators import Bound, Kernel, Operator, bind, row_sums
 from .._core.records import unsized, with_fields
 from .._core.status import Status, healthy, require
 from ..kernels import Gaussian, default_bandwidth
@@ -31,7 +31,7 @@ class Samples(Kernel):
     def size(self) -> int:
         return self.stacked.size
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         kernel, checks = self.stacked, healthy()
         masks = rows_of_each(self.ends, self.size)
         faulty = row_sums(lambda x: ~jnp.isfinite(x), kernel.features) > 0

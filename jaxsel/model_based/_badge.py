@@ -12,14 +12,15 @@ The g_i are never formed. Their kernel is the elementwise product of the kernel 
 inner products of the p_i − e_ŷ.
 """
 
-from typing import Any
+from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
-from .._core.inputs import Probabilities, keeps_origin
+from .._core.inputs import Features, Probabilities, keeps_origin
 from .._core.numerics import uniforms_at
-from .._core.operators import DenseProducts, Product
+from .._core.operators import DenseProducts, Kernel, Product
 from .._core.results import Selection
 from .._optim import GreedyInfo, among, check_gains, distances_to, seed_centers
 from ..extend import Operator, Picks, Pool, selector
@@ -28,13 +29,13 @@ from ..kernels import Linear, feature_kernel
 
 @keeps_origin
 def badge(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    probabilities: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    probabilities: ArrayLike | None = None,
 ) -> Selection[GreedyInfo]:
     """Draw items whose gradients are large and unlike, by k-means++ seeding (Ash et al. 2020).
 

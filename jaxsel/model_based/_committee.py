@@ -5,12 +5,14 @@ disagreement is H(mean_m p_m) − mean_m H(p_m). That equals their mean KL diver
 average. The k candidates with the most disagreement are chosen.
 """
 
-from typing import Any
+from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
-from .._core.inputs import Probabilities
+from .._core.inputs import Features, Probabilities
+from .._core.operators import Kernel
 from .._core.results import Selection
 from .._optim import GreedyInfo, top_k
 from ..extend import Operator, Picks, Pool, selector
@@ -18,13 +20,13 @@ from ._uncertainty import entropy
 
 
 def query_by_committee(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    probabilities: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    probabilities: ArrayLike | None = None,
 ) -> Selection[GreedyInfo]:
     """Choose the items on which several models disagree most (Seung et al. 1992).
 

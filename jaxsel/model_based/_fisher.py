@@ -11,15 +11,17 @@ along the direction of x_i, for a ridge δ > 0. Each step adds to S the candidat
 time n².
 """
 
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
-from .._core.inputs import Probabilities, keeps_origin
+from .._core.inputs import Features, Probabilities, keeps_origin
 from .._core.numerics import safe_divisor
-from .._core.operators import Scaled, reserve_square
+from .._core.operators import Kernel, Scaled, reserve_square
 from .._core.results import Selection
 from ..extend import (
     Objective,
@@ -53,14 +55,14 @@ class FisherInfo:
 
 @keeps_origin
 def fisher(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
     key: jax.Array | None = None,
-    labeled: Any = None,
-    valid: Any = None,
-    probabilities: Any = None,
-    ridge: Any = None,
+    labeled: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    probabilities: ArrayLike | None = None,
+    ridge: float | jax.Array | None = None,
 ) -> Selection[FisherInfo]:
     """Choose the batch that holds most of a logistic model's information (Hoi et al. 2006).
 

@@ -1,5 +1,7 @@
 """How unsure a model is of each item."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import entr
+from numpy.typing import ArrayLike
 
 from .._calls import Adapter
 from .._core.compilation import compiled
@@ -32,7 +35,7 @@ class _Sigmoids(Probabilities):
 
 
 def margin_importance(
-    probabilities: Any, *, valid: Any = None, multilabel: bool = False
+    probabilities: ArrayLike, *, valid: ArrayLike | None = None, multilabel: bool = False
 ) -> jax.Array:
     """1 − (p₁ − p₂) for each row's two largest probabilities, shape (n,).
 
@@ -51,7 +54,7 @@ def margin_importance(
 
 
 def entropy_importance(
-    probabilities: Any, *, valid: Any = None, multilabel: bool = False
+    probabilities: ArrayLike, *, valid: ArrayLike | None = None, multilabel: bool = False
 ) -> jax.Array:
     """The entropy −Σ_c p_c log p_c of each row's probabilities, in nats, shape (n,).
 

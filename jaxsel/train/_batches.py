@@ -3,6 +3,8 @@
 Step t draws its batch with the key `fold_in(key, t)`, so a batch does not depend on earlier ones.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,13 +18,14 @@ from .._core.inputs import as_array, as_count, as_key
 from .._core.results import Selection, conclude
 from .._core.status import SelectionError, reported
 from .._core.tracing import is_traced
+from ..dpp import Process
 from ._sampler import Sampler, as_sampler
 
 _STEP_LIMIT = 2**31 - 1
 CHUNK = 32  # batches drawn in one call, which spreads the cost of calling
 
 
-def batch_at(process: Any, key: jax.Array, step: Any) -> Selection[None]:
+def batch_at(process: Process | Sampler, key: jax.Array, step: int | jax.Array) -> Selection[None]:
     """The batch of one training step, as a `Selection` whose `indices` have shape (k,).
 
     It depends on these three arguments alone, so a resumed run sees the same batches.
@@ -94,7 +97,7 @@ def draw_chunk(sampler: Sampler, key: jax.Array, first: np.int32) -> Selection[N
     return jax.lax.map(lambda step: draw(sampler, key, step), steps)
 
 
-def batches(process: Any, key: jax.Array, steps: int | range) -> _Batches:
+def batches(process: Process | Sampler, key: jax.Array, steps: int | range) -> _Batches:
     """The indices of `batch_at` for each step, as NumPy arrays, drawn as they are needed.
 
     The result has a length and can be iterated again, so it serves as the `batch_sampler` of a

@@ -9,16 +9,18 @@ At w = 1 the rank of L is the number of classes, so no k-DPP exists for a larger
 stratified batches. Since w may be traced, both samplers are prepared, and each draw takes one.
 """
 
+from __future__ import annotations
+
 from dataclasses import field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from .. import dpp, kernels
 from .._core.compilation import compiled
-from .._core.inputs import as_classes, as_count, refuse_count
-from .._core.operators import as_kernel
+from .._core.inputs import Features, as_classes, as_count, refuse_count
+from .._core.operators import Kernel, as_kernel
 from .._core.records import record
 from .._core.status import Diagnosis, SelectionError, Status, reported
 from ._sampler import Sampler, as_sampler
@@ -26,13 +28,13 @@ from ._strata import strata_of
 
 
 def diversified(
-    data: Any,
+    data: Kernel | Features,
     k: int,
     *,
-    labels: Any = None,
-    weight: Any = None,
+    labels: ArrayLike | None = None,
+    weight: float | jax.Array | None = None,
     classes: int | None = None,
-    valid: Any = None,
+    valid: ArrayLike | None = None,
 ) -> Sampler:
     """Batches from the k-DPP of the features, or of F = [(1 − w) X, w H] for one-hot labels H.
 

@@ -4,11 +4,14 @@ All of it follows from π_i, the expected number of times that item i is in a ba
 batch has no repeats, that is the item's inclusion probability.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._core.compilation import compiled
 from .._core.inputs import as_classes, as_real, check_classes, on_device
@@ -16,10 +19,11 @@ from .._core.numerics import safe_divisor
 from .._core.records import record, static
 from .._core.status import Diagnosis, SelectionError, Status, reported, require
 from .._core.tracing import is_traced
+from ..dpp import Process
 from ._sampler import Sampler, as_sampler
 
 
-def diversified_risk(process: Any, losses: Any) -> jax.Array:
+def diversified_risk(process: Process | Sampler, losses: ArrayLike) -> jax.Array:
     """(1/k) Σ π_i ℓ_i: the expected mean loss of a batch, which is what DM-SGD minimises.
 
     π_i is the probability that item i is in a batch, or for `weighted` its expected count there.
@@ -51,7 +55,7 @@ def per_item(values: Any, name: str, size: int) -> jax.Array:
     return on_device(array)
 
 
-def unbiased_weights(process: Any) -> jax.Array:
+def unbiased_weights(process: Process | Sampler) -> jax.Array:
     """The loss weights k / (n π_i), shape (n,), which undo the preferences of the process.
 
     π_i is the probability that item i is in a batch of k, or for `weighted` its expected count.
@@ -107,7 +111,9 @@ class ClassShares:
         return "\n".join(name.ljust(width) + row for name, row in zip(names, cells, strict=True))
 
 
-def class_shares(process: Any, labels: Any, *, classes: int | None = None) -> ClassShares:
+def class_shares(
+    process: Process | Sampler, labels: ArrayLike, *, classes: int | None = None
+) -> ClassShares:
     """Each class's expected share of a batch, beside its share of the data. No draw is made.
 
     Args:

@@ -12,12 +12,14 @@ classes. Uniform batches are stratified batches of one class. With n_c items in 
 A draw takes time k², plus a shuffle of the classes, and makes no pass over the items.
 """
 
+from __future__ import annotations
+
 from dataclasses import field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._core.compilation import compiled
 from .._core.inputs import as_classes, as_count, as_valid, check_classes, check_count, refuse_count
@@ -68,7 +70,9 @@ class Strata(Sampler):
         return self._members[jax.lax.fori_loop(0, self.k, settle, proposed)], self._diagnosis
 
 
-def stratified(labels: Any, k: int, *, classes: int | None = None, valid: Any = None) -> Sampler:
+def stratified(
+    labels: ArrayLike, k: int, *, classes: int | None = None, valid: ArrayLike | None = None
+) -> Sampler:
     """Batches of k distinct items, shared equally among the classes.
 
     A class that is smaller than its share gives all it has, and the others make up the rest.
@@ -93,7 +97,7 @@ def stratified(labels: Any, k: int, *, classes: int | None = None, valid: Any = 
     return reported(strata_of(codes, mask, len(names), k))
 
 
-def uniform(size: int, k: int, *, valid: Any = None) -> Sampler:
+def uniform(size: int, k: int, *, valid: ArrayLike | None = None) -> Sampler:
     """Batches of k distinct items out of `size`, all equally likely: plain SGD or SVI.
 
     This is the k-DPP of the identity, without its decomposition.

@@ -14,16 +14,20 @@ For t = 1, 2, …:
    gradient of the variational bound.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._core.compilation import compiled, numerical_settings, sends_to_device
-from .._core.inputs import Real, as_count, as_key, as_matrix, naming_gaps, on_device
+from .._core.inputs import Features, Real, as_count, as_key, as_matrix, naming_gaps, on_device
 from .._core.records import record
 from .._core.status import Diagnosis, SelectionError, Status, reported, require
+from ..dpp import Process
 from ._batches import as_steps, spare_key
 from ._lda import Inference, as_counts, check_counts, topic_counts, word_affinities
 from ._risks import per_item
@@ -44,18 +48,18 @@ _RANGES = {
 
 @sends_to_device
 def dm_svi(
-    process: Any,
+    process: Process | Sampler,
     key: jax.Array,
     steps: int | range,
     *,
-    counts: Any,
-    topics: Any,
-    doc_topic_prior: Any = None,
-    topic_word_prior: Any = None,
-    learning_offset: Any = 10.0,
-    learning_decay: Any = 0.7,
-    weights: Any = None,
-    tol: Any = 1e-3,
+    counts: Features,
+    topics: int | ArrayLike,
+    doc_topic_prior: float | jax.Array | None = None,
+    topic_word_prior: float | jax.Array | None = None,
+    learning_offset: float | jax.Array = 10.0,
+    learning_decay: float | jax.Array = 0.7,
+    weights: ArrayLike | None = None,
+    tol: float | jax.Array = 1e-3,
     max_steps: int = 100,
     progress: bool | None = None,
 ) -> TopicModel:

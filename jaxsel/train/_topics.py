@@ -1,14 +1,17 @@
 """A fitted topic model, and what can be read from it."""
 
+from __future__ import annotations
+
 from dataclasses import field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._core.compilation import compiled
-from .._core.inputs import as_array, as_count, naming_gaps
+from .._core.inputs import Features, as_array, as_count, naming_gaps
 from .._core.records import record
 from .._core.status import Checkable, Diagnosis, SelectionError, reported
 from ._lda import Inference, as_counts, check_counts, word_affinities
@@ -32,7 +35,7 @@ class TopicModel(Checkable):
     _inference: Inference = field(repr=False)
     _diagnosis: Diagnosis = field(repr=False)
 
-    def proportions(self, counts: Any) -> jax.Array:
+    def proportions(self, counts: Features) -> jax.Array:
         """The expected share of each topic in each document, shape (documents, topics).
 
         An empty document gets equal shares.
@@ -49,7 +52,7 @@ class TopicModel(Checkable):
         with naming_gaps({"counts": counts}):
             return reported(*_proportions(self, rows))
 
-    def top_words(self, count: int = 10, *, vocabulary: Any = None) -> Any:
+    def top_words(self, count: int = 10, *, vocabulary: ArrayLike | None = None) -> Any:
         """Each topic's most probable words, best first, shape (topics, count).
 
         Args:

@@ -6,12 +6,14 @@ A search in one cumulative sum would be as quick, but in float32 that cannot tel
 apart once n nears a million.
 """
 
+from __future__ import annotations
+
 from dataclasses import field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._core.compilation import compiled
 from .._core.inputs import Importance, Rows, as_count, as_real, as_valid, on_device
@@ -21,7 +23,7 @@ from .._core.status import Diagnosis, SelectionError, reported
 from ._sampler import Sampler
 
 
-def weighted(weights: Any, k: int, *, valid: Any = None) -> Sampler:
+def weighted(weights: ArrayLike, k: int, *, valid: ArrayLike | None = None) -> Sampler:
     """Batches of k independent draws, each in proportion to the weights. An item may come twice.
 
     With a k-DPP's inclusion probabilities as the weights, this is the control for DM-SGD: it

@@ -14,6 +14,7 @@ from ..records import with_fields
 from ..status import Diagnosis, SelectionError, warn
 from ..tracing import is_traced, namespace
 from ._kernel import Bound, Kernel, bind
+from ._operator import Operator
 from ._products import DenseProducts
 
 
@@ -87,7 +88,7 @@ class Companion(Keyword):
 
 
 @compiled("keep", quick=True)
-def bind_compiled(kernel: Kernel, valid: jax.Array, keep: bool) -> Bound:
+def bind_compiled(kernel: Kernel, valid: jax.Array, keep: bool) -> Bound[Operator]:
     """`bind`, as a program that all methods share.
 
     Without `keep` it only checks the rows, and the operator is a stand-in of zeros.

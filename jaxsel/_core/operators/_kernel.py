@@ -1,14 +1,17 @@
 """`Kernel`, the public base class of similarities, and its binding to the valid rows."""
 
+from __future__ import annotations
+
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass, field, is_dataclass
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple, dataclass_transform
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..compilation import compiled, reserve
 from ..inputs import Real, Rows, as_indices, as_real, check_range, on_device, refuse_gap
@@ -20,16 +23,22 @@ from ._operator import Operator
 from ._rows import check_scale, hash_rows
 
 _FACTOR, _FACTOR_NAME = Real(at_least=0), "A kernel's factor"
+Data = TypeVar("Data", covariant=True)
 _Method = Callable[..., tuple[jax.Array, Diagnosis]]
 
 
-class Bound(NamedTuple):
-    """A kernel bound to its valid rows: the operator that methods use, and the data's checks."""
+class Bound(NamedTuple, Generic[Data]):
+    """Data bound to its valid rows: the form in which a method gets it, and the checks on it.
 
-    operator: Operator
-    empty: (
-        jax.Array | None
-    )  # rows with no content, which are picked last; None if there can be none
+    Attributes:
+        operator: For a kernel, an `Operator`. A method with a `bind` of its own may ask for another
+            form that has a `dtype`, such as a `Table` or the unit rows of the search for copies.
+        empty: A mask of the rows with no content, which are picked last; None if there can be none.
+        diagnosis: The checks.
+    """
+
+    operator: Data
+    empty: jax.Array | None
     diagnosis: Diagnosis
 
 
@@ -57,14 +66,14 @@ class Kernel(abc.ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(size={self.size})"
 
-    def __add__(self, other: "Kernel") -> "Kernel":
+    def __add__(self, other: Kernel) -> Kernel:
         return _Combined(self, other, Sum) if isinstance(other, Kernel) else NotImplemented
 
-    def __radd__(self, other: Any) -> "Kernel":
+    def __radd__(self, other: Any) -> Kernel:
         """`sum` starts from 0."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: Any) -> Kernel:
         if isinstance(other, Kernel):
             return _Combined(self, other, Product)
         factor = _FACTOR.convert(other, _FACTOR_NAME, self.size)
@@ -74,7 +83,7 @@ class Kernel(abc.ABC):
     __rmul__ = __mul__
 
     @abc.abstractmethod
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         """Check the `valid` rows, and make the operator, with defaults from those rows alone."""
 
     @property
@@ -99,11 +108,11 @@ class Kernel(abc.ABC):
         """Each item's similarity to itself, shape (n,)."""
         return self._evaluate(_diagonal)
 
-    def columns(self, indices: Any) -> jax.Array:
+    def columns(self, indices: ArrayLike) -> jax.Array:
         """The given columns, shape (n, len(indices)). Index n gives a column of zeros."""
         return self._evaluate(_columns, as_indices(indices, self.size, "indices"))
 
-    def matmul(self, vectors: Any) -> jax.Array:
+    def matmul(self, vectors: ArrayLike) -> jax.Array:
         """The product with an array of shape (n,) or (n, m), without forming n × n."""
         vectors = on_device(as_real(vectors, "vectors"))
         if vectors.shape[:1] != (self.size,):
@@ -138,7 +147,7 @@ class _Combined(Kernel):
     def size(self) -> int:
         return self.left.size
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         left, right = self.left._bind(valid), self.right._bind(valid)
         operator = self.operation(left.operator, right.operator)
         masks = jnp.array([x.empty for x in (left, right) if x.empty is not None])
@@ -160,7 +169,7 @@ class _Multiple(Kernel):
     def size(self) -> int:
         return self.base.size
 
-    def _bind(self, valid: jax.Array) -> Bound:
+    def _bind(self, valid: jax.Array) -> Bound[Operator]:
         base, empty, diagnosis = self.base._bind(valid)
         factor, in_range = _FACTOR.validate(
             self.factor, _FACTOR_NAME, Rows(self.size, valid, base.dtype)
@@ -170,7 +179,7 @@ class _Multiple(Kernel):
         return Bound(operator, empty, diagnosis | in_range | in_scale)
 
 
-def bind(kernel: Kernel, valid: jax.Array) -> Bound:
+def bind(kernel: Kernel, valid: jax.Array) -> Bound[Operator]:
     """The operator of a kernel on its valid rows. Every method reaches a kernel this way."""
     return kernel._bind(valid)
 
