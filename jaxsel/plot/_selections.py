@@ -144,21 +144,38 @@ def _classes(labels: Any, size: int) -> tuple[np.ndarray, tuple[Any, ...]]:
 def _plane(features: Any) -> np.ndarray:
     """Each item's first two principal components, shape (n, 2). Up to two columns stay as they are.
 
-    Dense rows with NaN, such as padding, stay NaN, and so are not drawn.
+    Rows with NaN or infinity, such as padding, take no part, and are not drawn.
     """
-    if scipy.sparse.issparse(features) and min(features.shape) > 2:
-        as_operator = scipy.sparse.linalg.aslinearoperator
-        mean = np.asarray(features.mean(axis=0), float).reshape(1, -1)
-        centered = as_operator(features) - as_operator(
-            np.ones((features.shape[0], 1))
-        ) @ as_operator(mean)
-        start = np.random.default_rng(0).normal(size=min(features.shape))
-        left, singular, _ = scipy.sparse.linalg.svds(centered, 2, v0=start)
-        return (left * singular)[:, np.argsort(-singular)]
-    features = features.toarray() if scipy.sparse.issparse(features) else features
-    points = np.asarray(as_matrix(features, "features"), float)
-    if points.shape[1] > 2:
-        finite = np.isfinite(points).all(axis=1)
-        points = points - points[finite].mean(axis=0)
-        points = points @ np.linalg.svd(points[finite], full_matrices=False)[2][:2].T
-    return np.pad(points, ((0, 0), (0, 2 - points.shape[1])))
+    if scipy.sparse.issparse(features) and features.shape[1] > 2:
+        rows = scipy.sparse.csr_array(features, dtype=float)
+        finite = np.isfinite(rows.sum(axis=1))
+        project = _sparse_components
+    else:
+        rows = features.toarray() if scipy.sparse.issparse(features) else features
+        rows = np.asarray(as_matrix(rows, "features"), float)
+        finite = np.isfinite(rows).all(axis=1)
+        project = _dense_components
+    points = np.full((len(finite), 2), np.nan)
+    if finite.any():
+        components = project(rows[finite])
+        points[finite] = np.pad(components, ((0, 0), (0, 2 - components.shape[1])))
+    return points
+
+
+def _dense_components(rows: Any) -> np.ndarray:
+    """The first two principal components of finite rows; or the rows, if they are no wider."""
+    if rows.shape[1] <= 2:
+        return rows
+    centered = rows - rows.mean(axis=0)
+    return centered @ np.linalg.svd(centered, full_matrices=False)[2][:2].T
+
+
+def _sparse_components(rows: Any) -> np.ndarray:
+    """`_dense_components` for sparse rows, which are centred without being made dense."""
+    if rows.shape[0] <= 2:
+        return _dense_components(rows.toarray())
+    as_operator = scipy.sparse.linalg.aslinearoperator
+    mean = as_operator(np.ones((rows.shape[0], 1))) @ as_operator(rows.mean(axis=0)[None])
+    start = np.random.default_rng(0).normal(size=min(rows.shape))
+    left, singular, _ = scipy.sparse.linalg.svds(as_operator(rows) - mean, 2, v0=start)
+    return (left * singular)[:, np.argsort(-singular)]

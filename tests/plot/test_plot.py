@@ -60,6 +60,15 @@ def test_projection(container, rng, ax):
     np.testing.assert_allclose(np.abs(ax.collections[2].get_offsets()), expected[[3, 8]])
 
 
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_projection_leaves_out_rows_with_gaps(container, rng, ax):
+    features = rng.normal(size=(40, 5)) * [1, 2, 3, 4, 5] + 7
+    features[0, 1], features[1, 4] = np.nan, np.inf
+    drawn = plot.projection(container(features), [3], ax=ax).collections[0].get_offsets()
+    assert np.ma.getmaskarray(np.ma.masked_invalid(drawn[:2])).all()
+    np.testing.assert_allclose(np.abs(drawn[2:]), np.abs(PCA(2).fit_transform(features[2:])))
+
+
 @pytest.mark.parametrize("colors", [(), (1,), (3,)])
 def test_image_grid(colors, ax):
     images = np.stack([np.full((2, 3, *colors), shade, np.uint8) for shade in (0, 50, 100, 200)])
