@@ -24,7 +24,8 @@ from ._amounts import value_of
 
 _SECONDS = 60  # for the integer programme; those met in practice take a fraction of one
 _SECONDS_TO_EXPLAIN = 5  # for the programme that only decides which error to report
-_MOST_ROWS = 5000  # beyond this, only the cheapest rows of each combination of groups take part
+_MOST_ROWS = 5000  # beyond this, the cheapest rows of each combination of groups are tried first
+_RIVALS = 1024  # the cheapest rows of each combination, which may show that another is not needed
 _MARGIN = 1e-5  # the share of a total that is held back if HiGHS's tolerance overspent it
 _SOLVED, _OUT_OF_TIME, _INFEASIBLE = 0, 1, 2  # SciPy's statuses
 
@@ -97,7 +98,19 @@ def _solve(
     if len(rows) == 0:
         return None, _INFEASIBLE
     if len(rows) > _MOST_ROWS:
-        rows = np.union1d(_cheapest_of_each_kind(rows, k, limits), np.flatnonzero(near))
+        cheapest = np.union1d(_cheapest_of_each_kind(rows, k, limits), np.flatnonzero(near))
+        chosen, status = _solve_among(cheapest, near, k, limits, margin, seconds)
+        # With several budgets, a solution may need a row that is dear in their sum.
+        if status != _INFEASIBLE or len(limits.budgets) < 2:
+            return chosen, status
+        rows = _undominated(rows, k, limits)
+    return _solve_among(rows, near, k, limits, margin, seconds)
+
+
+def _solve_among(
+    rows: np.ndarray, near: np.ndarray, k: Any, limits: Any, margin: float, seconds: float
+) -> tuple[np.ndarray | None, int]:
+    """`_solve`, with a variable for each of these row numbers."""
     within = scipy.optimize.LinearConstraint
     constraints = [within(np.ones((1, len(rows))), 0 if limits.budgets else k, k)]
     for budget in limits.budgets:
@@ -122,11 +135,31 @@ def _solve(
 def _cheapest_of_each_kind(rows: np.ndarray, k: int, limits: Any) -> np.ndarray:
     """The k cheapest of these rows for each combination of groups, which is all that k picks need.
 
-    With several budgets, the costs are added up, so a solution may be lost.
+    With several budgets the costs are added up, and then these rows may not be enough.
     """
+    rows, ranks = _ranked_by_cost(rows, limits)
+    return rows[ranks < k]
+
+
+def _undominated(rows: np.ndarray, k: int, limits: Any) -> np.ndarray:
+    """These rows, less those for which k others in the same groups cost no more in any budget.
+
+    That loses no solution: one of those k is not in it, and can take such a row's place.
+    """
+    rows, ranks = _ranked_by_cost(rows, limits)
+    costs = np.column_stack([in_float64(budget.costs[rows]) for budget in limits.budgets])
+    beaten, doubtful = np.zeros(len(rows), int), np.flatnonzero(ranks >= k)
+    for rank in range(_RIVALS if k <= _RIVALS else 0):
+        doubtful = doubtful[(ranks[doubtful] > rank) & (beaten[doubtful] < k)]
+        rivals = doubtful - ranks[doubtful] + rank
+        beaten[doubtful] += np.all(costs[rivals] <= costs[doubtful], axis=1)
+    return rows[beaten < k]
+
+
+def _ranked_by_cost(rows: np.ndarray, limits: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The rows, by their combination of groups and then their summed costs; and ranks in each."""
     codes = np.column_stack([quota.codes[rows] for quota in limits.quotas])
     kinds = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
     costs = sum((in_float64(x.costs[rows]) for x in limits.budgets), np.zeros(len(rows)))
     order = np.lexsort((costs, kinds))
-    ranks = np.arange(len(rows)) - np.searchsorted(kinds[order], kinds[order])
-    return rows[order[ranks < k]]
+    return rows[order], np.arange(len(rows)) - np.searchsorted(kinds[order], kinds[order])

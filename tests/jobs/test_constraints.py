@@ -294,3 +294,25 @@ def test_class_balanced_pruning(rng):
         cdist(points, points[rows]).min(1).mean()
         < 0.96 * cdist(points, points[chance]).min(1).mean()
     )
+
+
+@pytest.mark.parametrize("even", range(3))
+def test_two_budgets_on_many_rows_lose_no_solution(even):
+    """Three picks fit both budgets only with the row `even`, which is the dearest in their sum.
+
+    A greedy search that fills that row's group first is at a dead end.
+    """
+    groups, lopsided = np.arange(6000) % 3, np.arange(6000) % 2
+    first, second = 4.0 * lopsided, 4.0 * (1 - lopsided)
+    first[even] = second[even] = 2.5
+    points = np.random.default_rng(0).normal(size=(6000, 2))
+
+    def choose(total):
+        limits = [Quota(groups, at_least=1), Budget(first, total), Budget(second, total)]
+        return rows_of(jaxsel.k_center(points, 3, constraints=limits))
+
+    rows = choose(7)
+    assert sorted(groups[rows]) == [0, 1, 2]
+    assert max(first[rows].sum(), second[rows].sum()) <= 7
+    with pytest.raises(SelectionError, match="no selection that meets all"):
+        choose(6)
