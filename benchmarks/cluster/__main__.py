@@ -14,6 +14,7 @@ def main() -> None:
     parts = {
         "quality": lambda: quality.compare(folder, arguments.sets, arguments.seeds),
         "duplicates": lambda: cost.duplicates(size or 500_000),
+        "recall": lambda: cost.recall(size or 5_000_000),
         "growth": lambda: cost.growth(size or 10_000_000),
         "overhead": lambda: cost.overhead(size or 1_000_000),
     }

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from distributed import Client, LocalCluster
+from sklearn.preprocessing import normalize
 
 import jaxsel
 
@@ -19,6 +20,7 @@ from ..scale.processes import in_fresh_process, peak_gigabytes
 from ..tables import show
 
 WIDTH, SHARD_ROWS, CLUSTERS, ROWS_PER_PICK = 128, 100_000, 1000, 100
+THRESHOLD, RECALL = 0.95, 0.99
 
 
 def _sorted_clusters(size: int) -> Iterator[np.ndarray]:
@@ -89,6 +91,53 @@ def overhead(size: int) -> None:
         alone = in_fresh_process(_in_one_process, folder, size // ROWS_PER_PICK)
         runs = {"one process": alone, "two workers": _on_workers(folder, size // ROWS_PER_PICK)}
     _report(f"1% of {size:,} rows", runs)
+
+
+def _planted_copies(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows like those of `generated.near_copies`, in float16, and each one's family.
+
+    A family is a row and the copies that were made of it. Rows of different families are unrelated
+    directions in 128 dimensions, and so are never copies.
+    """
+    rng, count = np.random.default_rng(0), size // 4
+    places, families = rng.permutation(size), np.arange(size)
+    families[places[:count]] = rng.choice(places[count:], count)
+    rows = np.empty((size, WIDTH), np.float16)
+    for block in np.array_split(rows, -(-size // SHARD_ROWS)):
+        block[:] = rng.standard_normal(block.shape, np.float32)
+    for copies in np.array_split(places[:count], -(-count // SHARD_ROWS)):
+        rows[copies] = rng.uniform(0, 0.4, (len(copies), 1)) * rows[copies] + rows[families[copies]]
+    return rows, families
+
+
+def _dropped_exactly(rows: np.ndarray, families: np.ndarray) -> np.ndarray:
+    """The sequential method in float64, within each family: all second rows, then all third."""
+    order, dropped = np.argsort(families, kind="stable"), np.zeros(len(rows), bool)
+    ranks = np.arange(len(rows)) - np.searchsorted(families[order], families[order])
+    for rank in range(1, ranks.max() + 1):
+        for places in np.array_split(np.flatnonzero(ranks == rank), -(-len(rows) // SHARD_ROWS)):
+            for back in range(1, rank + 1) if len(places) else ():
+                later, earlier = order[places], order[places - back]
+                cosines = np.vecdot(*(normalize(rows[x].astype(float)) for x in (later, earlier)))
+                dropped[later] |= (cosines >= THRESHOLD) & ~dropped[earlier]
+    return dropped
+
+
+def recall(size: int) -> None:
+    """How `deduplicate(recall=0.99)` grows with no groups. A quarter of the rows are edits."""
+    runs, shares = {}, []
+    for count in size // 10, size:
+        rows, families = _planted_copies(count)
+        copies, shards = _dropped_exactly(rows, families), max(count // SHARD_ROWS, 2)
+        with _written(np.array_split(rows, shards)) as folder, _two_workers() as client:
+            before, start = set(client.nthreads()), time.perf_counter()
+            found = jaxsel.deduplicate(dd.read_parquet(folder).embedding, THRESHOLD, recall=RECALL)
+            seconds, peaks = time.perf_counter() - start, client.run(peak_gigabytes)
+        runs[f"{count:,}"] = [seconds, max(peaks.values()), len(before - set(peaks))]
+        assert np.array_equal(families[np.asarray(found.original)], families)
+        shares.append(np.mean(~np.asarray(found.keep)[copies]))
+    _report(f"rows, de-duplicated with recall={RECALL}", runs)
+    print(f"The shares of the copies found are {shares[0]:.4f} and {shares[1]:.4f}.")
 
 
 def duplicates(size: int) -> None:

@@ -1,4 +1,4 @@
-"""`deduplicate` on a Dask collection, which keeps the same rows as the exact call in memory.
+"""`deduplicate` on a Dask collection, whose exact search keeps the same rows as one in memory.
 
 Rows are taken in *turn*: labelled ones first, then by falling importance, then in their order. Only
 rows of one group are compared, and without `groups` all rows are one group. To *settle* a row is to
@@ -11,14 +11,24 @@ larger group goes in rounds:
    themselves.
 2. Compare all the later rows with those just kept, in parallel, and drop the copies.
 
-Reading the later rows again in each round costs little beside comparing them.
+That is exact, and every pair of blocks meets. With a `recall` below 1, a large group is first
+broken into small ones:
+
+A. Link the copies that share a cell, where each row is in its few nearest cells (`_links.py`).
+B. Take the connected components of those links as groups, and settle them as above. A row with no
+   link is kept. So a row is dropped only for a true copy, which is earlier and is kept.
+C. Search exactly for a sample of the kept rows, and count the *misses*: those that copy an earlier
+   kept row. If they are too many, go back to A for the kept rows, with twice as many cells for
+   each. Once that would save no work, settle the group in rounds.
 """
 
+import math
 from typing import Any
 
 import dask
 import jax
 import numpy as np
+from scipy import sparse
 
 from .._core.inputs import (
     PerRow,
@@ -31,15 +41,27 @@ from .._core.inputs import (
     with_origin,
 )
 from .._core.status import SelectionError
-from .._duplicates import Duplicates, as_recall, find_copies, require_threshold
+from .._duplicates import (
+    Duplicates,
+    as_recall,
+    find_copies,
+    has_earlier_copy,
+    most_misses,
+    require_threshold,
+)
 from .._neighbors import Table
+from ._links import find_links
 from ._nearest import as_threshold, match
+from ._overlap import fit_cells
 from ._shards import Shards, read_shards, warn_of_units
 from ._shuffle import gather_parts
-from ._tasks import computed, task
+from ._tasks import computed, runs_of_groups, task
 
 # How far the threshold is lowered to screen for copies, so that rounding there loses none.
 _ROUNDING = 1e-5
+# A sample of step C would hold so many misses if the recall were just reached.
+_EXPECTED_MISSES = 16
+_LARGE_SAMPLE, _MOST_SAMPLES = 2**13, 8  # the most rows in one sample, and samples in one check
 # For each row, its original's position in the table searched, and their cosine: −inf for none.
 _Found = tuple[np.ndarray, np.ndarray]
 
@@ -70,11 +92,8 @@ def deduplicate_on_dask(
     order = np.lexsort((later, ~labeled, codes))
     order = order[shards.valid[order]]
 
-    search = _Search(shards, labeled, codes, similarity, recall)
-    packs, large = _packed(order, codes, shards.part_rows)
-    search.settle(packs)
-    for rows in large:
-        search.in_rounds(rows)
+    search = _Search(shards, labeled, similarity)
+    search.in_groups(order, codes, recall)
     keep = search.original == np.arange(shards.size)
     original, keep, cosines = jax.device_put((search.original, keep, search.cosines))
     return with_origin(Duplicates(original, keep, cosines, approximate=recall < 1), shards.origin)
@@ -101,26 +120,6 @@ def _as_priority(importance: Any, valid: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _packed(
-    order: np.ndarray, codes: np.ndarray, most: int
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Cut `order`, which is sorted by group, into work for tasks of at most `most` rows.
-
-    Returns the *packs*, each a run of whole groups that fits a task; and the groups that are too
-    large for one. Each is an array of row numbers in turn.
-    """
-    ends = np.append(np.flatnonzero(np.diff(codes[order])) + 1, len(order))
-    packs: list[np.ndarray] = []
-    large: list[np.ndarray] = []
-    start = 0
-    while start < len(order):
-        own, fitting = np.searchsorted(ends, [start, start + most], side="right")
-        stop = ends[max(own, fitting - 1)]
-        (packs if fitting > own else large).append(order[start:stop])
-        start = stop
-    return packs, large
-
-
 class _Search:
     """The rows settled so far. Its methods take arrays of row numbers that are in turn.
 
@@ -128,30 +127,87 @@ class _Search:
     their similarity. `least` is the threshold.
     """
 
-    def __init__(
-        self, shards: Shards, labeled: np.ndarray, codes: np.ndarray, least: float, recall: float
-    ) -> None:
-        self.shards, self.labeled, self.codes, self.settings = (
-            shards,
-            labeled,
-            codes,
-            (least, recall),
-        )
+    def __init__(self, shards: Shards, labeled: np.ndarray, least: float) -> None:
+        self.shards, self.labeled, self.least = shards, labeled, least
         self.original = np.full(shards.size, shards.size, np.int32)
         wide = shards.dtype.itemsize >= 4 and shards.dtype != np.float32
         self.cosines = np.zeros(shards.size, np.float64 if wide else np.float32)
 
-    def settle(self, packs: list[np.ndarray]) -> None:
-        """Settle the rows of each pack among themselves, in one task for each."""
-        tables = gather_parts(self.shards, [np.sort(rows) for rows in packs])
-        tasks = [
-            task(
-                _settle, _in_turn(table, rows), self.labeled[rows], self.codes[rows], *self.settings
-            )
-            for table, rows in zip(tables, packs, strict=True)
-        ]
+    def in_groups(self, order: np.ndarray, codes: np.ndarray, recall: float = 1.0) -> None:
+        """Settle the rows `order` afresh. They are sorted by group, and `codes` has each row's."""
+        self.original[order], most = self.shards.size, self.shards.part_rows
+        ends = np.append(np.flatnonzero(np.diff(codes[order])) + 1, len(order))
+        runs = [order[run] for run in runs_of_groups(ends, most)]
+        self.settle([rows for rows in runs if len(rows) <= most], codes, recall)
+        for rows in runs:
+            if len(rows) > most and not (recall < 1 and self.in_cells(rows, recall)):
+                self.in_rounds(rows)
+
+    def settle(
+        self, packs: list[np.ndarray], codes: np.ndarray | None = None, recall: float = 1.0
+    ) -> None:
+        """Settle the rows of each pack among themselves, in one task for each.
+
+        A *pack* is a run of whole groups that fits a task.
+        """
+        tables, tasks = gather_parts(self.shards, [np.sort(rows) for rows in packs]), []
+        for table, rows in zip(tables, packs, strict=True):
+            groups = None if codes is None or codes[rows[0]] == codes[rows[-1]] else codes[rows]
+            arguments = self.labeled[rows], groups, self.least, recall
+            tasks.append(task(_settle, _in_turn(table, rows), *arguments))
         for rows, found in zip(packs, dask.compute(*tasks), strict=True):
             self._record(rows, rows, found)
+
+    def in_cells(self, rows: np.ndarray, recall: float) -> bool:
+        """Settle one large group by steps A to C; or leave it unsettled, and return False."""
+        shards, kept, links = self.shards, rows, np.zeros((2, 0), np.int32)
+        cells = fit_cells(shards, rows, self.least, recall)
+        self.original[rows], self.cosines[rows] = rows, 1
+        while cells.saves_work:
+            links = np.hstack([links, find_links(shards, np.sort(kept), cells, self.least)])
+            components = _components(links, shards.size)
+            linked = rows[np.bincount(components)[components[rows]] > 1]
+            self.in_groups(linked[np.argsort(components[linked], kind="stable")], components)
+            kept = rows[self.original[rows] == rows]
+            if self._misses_at_most((len(rows) - len(kept)) * (1 - recall) / recall, kept):
+                return True
+            cells = cells._replace(probes=2 * cells.probes)
+        self.original[rows] = shards.size
+        return False
+
+    def _misses_at_most(self, allowed: float, kept: np.ndarray) -> bool:
+        """Step C: whether samples show that at most `allowed` of the `kept` rows are misses.
+
+        Samples are drawn until an upper bound on the misses is within that, or their estimate is
+        beyond it. Where copies are too rare for any bound, a large sample must have no miss. The
+        recall then rests on the made-up copies that the cells were tuned on.
+        """
+        doubted = np.random.default_rng(len(kept)).permutation(kept[~self.labeled[kept]])
+        total, misses = len(doubted), 0
+        enough = math.ceil(_EXPECTED_MISSES * total / max(allowed, 1))
+        size = max(min(enough, _LARGE_SAMPLE, self.shards.part_rows), 1)
+        for start in range(0, min(total, _MOST_SAMPLES * size), size):
+            misses += self._count_misses(np.sort(doubted[start : start + size]), kept)
+            if (checked := start + size) >= total:
+                return misses <= allowed
+            if misses * total / checked > allowed:
+                return False
+            if most_misses(misses) * total / checked <= allowed:
+                return True
+            if misses == 0 and checked >= _LARGE_SAMPLE:
+                return True
+        return total == 0
+
+    def _count_misses(self, sample: np.ndarray, kept: np.ndarray) -> int:
+        """How many rows of an ascending `sample` copy an earlier one of the `kept` rows."""
+        shards, turns = self.shards, np.zeros(self.shards.size, np.int32)
+        turns[kept] = np.arange(len(kept))
+        queries = shards.take(sample).persist()  # first, for the reason given in `in_rounds`
+        tasks = [
+            task(has_earlier_copy, queries, shards.take(x), (turns[sample], turns[x]), self.least)
+            for x in shards.blocks(np.sort(kept))
+        ]
+        return int(np.any(dask.compute(*tasks), axis=0).sum())
 
     def in_rounds(self, waiting: np.ndarray) -> None:
         """Settle one group that is too large for a task, by steps 1 and 2."""
@@ -164,7 +220,7 @@ class _Search:
             # Computed first, on its own. In one graph, every partition would wait in memory for it.
             table = table.persist() if len(waiting) else table
             blocks = shards.blocks(np.sort(waiting[~self.labeled[waiting]]))
-            tasks = [task(_copies_of, table, shards.take(rows), *self.settings) for rows in blocks]
+            tasks = [task(_copies_of, table, shards.take(rows), self.least) for rows in blocks]
             for rows, found in zip(blocks, dask.compute(*tasks), strict=True):
                 self._record(rows, kept, found)
             waiting = waiting[self.original[waiting] == shards.size]
@@ -177,29 +233,32 @@ class _Search:
         self.cosines[rows[known]] = cosines[known]
 
 
+def _components(links: np.ndarray, size: int) -> np.ndarray:
+    """The number of each row's connected component, for `links` of shape (2, links)."""
+    graph = sparse.coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(size, size))
+    return sparse.csgraph.connected_components(graph, directed=False)[1]
+
+
 def _in_turn(table: Any, rows: np.ndarray) -> Any:
     """Reorder a delayed table, which holds the rows `sort(rows)`, into the order of `rows`."""
     return table[np.argsort(np.argsort(rows)).astype(np.int32)]
 
 
 def _settle(
-    table: np.ndarray, labeled: np.ndarray, codes: np.ndarray, least: float, recall: float
+    table: np.ndarray, labeled: np.ndarray, groups: np.ndarray | None, least: float, recall: float
 ) -> _Found:
     """The task that de-duplicates one table, whose rows are sorted by group and then by turn."""
-    groups = codes if codes[0] != codes[-1] else None
     found = find_copies(Table(table), least, labeled=labeled, groups=groups, recall=recall)
     return np.asarray(found.original), np.asarray(found.similarity)
 
 
-def _copies_of(kept: np.ndarray, table: np.ndarray, least: float, recall: float) -> _Found:
+def _copies_of(kept: np.ndarray, table: np.ndarray, least: float) -> _Found:
     """The task that finds, for each row of `table`, a row of `kept` that it is a copy of.
 
-    If the search is exact, that must be the earliest, and not the most similar. So a search for the
-    most similar only screens for suspects, and those are de-duplicated behind the kept rows.
+    That must be the earliest, and not the most similar. So a search for the most similar only
+    screens for suspects, and those are de-duplicated behind the kept rows.
     """
-    if recall < 1:
-        return match(table, kept, least, recall)
-    places, cosines = map(np.array, match(table, kept, least - _ROUNDING, recall))
+    places, cosines = map(np.array, match(table, kept, least - _ROUNDING, 1.0))
     if (suspects := cosines > -np.inf).any():
         both = np.vstack([kept, table[suspects]])
         found = find_copies(Table(both), least, labeled=np.arange(len(both)) < len(kept))

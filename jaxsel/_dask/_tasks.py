@@ -1,7 +1,7 @@
 """Dask's tasks, and how many rows each is given."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dask
@@ -41,6 +41,19 @@ def evenly(rows: np.ndarray, most: int) -> list[np.ndarray]:
     Their lengths are equal to within one, so that their tasks share compiled programs.
     """
     return np.array_split(rows, -(-len(rows) // most)) if len(rows) else []
+
+
+def runs_of_groups(ends: np.ndarray, most: int) -> Iterator[slice]:
+    """Cut a list of rows into runs of whole groups, given the position where each group `ends`.
+
+    A run has as many groups as fit in `most` rows, or else one group that is larger.
+    """
+    start = 0
+    while start < ends[-1]:
+        own, fitting = np.searchsorted(ends, [start, start + most], side="right")
+        stop = int(ends[max(own, fitting - 1)])
+        yield slice(start, stop)
+        start = stop
 
 
 def computed(*values: Any) -> tuple[Any, ...]:

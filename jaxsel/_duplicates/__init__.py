@@ -11,5 +11,6 @@ Any other kernel is read by its columns, in `_by_kernel.py` and `_components.py`
 """
 
 from ._deduplicate import Duplicates, as_recall, deduplicate, find_copies, require_threshold
-from ._groups import duplicate_groups
+from ._groups import duplicate_groups, find_groups
 from ._nearest import Matches, find_nearest, nearest
+from ._quick import has_earlier_copy, most_misses

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from .._calls import Method, compute_with, warn_of_large_column
 from .._core.compilation import stage
 from .._core.inputs import Pool, Real, in_memory
-from .._core.operators import Operator
+from .._core.operators import Kernel, Operator
 from .._core.records import record, row_per_row
 from .._core.status import Diagnosis, healthy
 from .._core.tracing import is_traced
-from .._neighbors import as_table
+from .._neighbors import Table, as_table
 from ..kernels import cosine
 from ._components import cosine_components, kernel_components
 from ._deduplicate import Groups, in_turn, is_by_cosine, require_threshold
@@ -48,8 +48,13 @@ def duplicate_groups(
     require_threshold(similarity)
     source = as_table(data := in_memory(data), cosine)
     warn_of_large_column(data, source, valid, by_angle=True)
+    return find_groups(source, similarity, groups=groups, valid=valid)
+
+
+def find_groups(source: Kernel | Table, similarity: Any, **keywords: Any) -> jax.Array:
+    """`duplicate_groups`, for a kernel or a `Table`, with no warning about a large column."""
     method = _BY_COSINE if is_by_cosine(source) else _BY_KERNEL
-    found = compute_with(method, source, valid=valid, similarity=similarity, groups=groups)
+    found = compute_with(method, source, similarity=similarity, **keywords)
     return _unless_faulty(found) if is_traced(found) else found.firsts
 
 

@@ -21,11 +21,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._core.compilation import stage
 from .._neighbors import (
     Effort,
     Neighbors,
+    Table,
     fill_rows,
     known,
     members_of,
@@ -34,8 +36,8 @@ from .._neighbors import (
     spread,
 )
 from ._forest import flattened, link
-from ._match import NONE, Listing, Match, match_listing, no_match, parts_of
-from ._rows import BATCH, Part, UnitRows
+from ._match import NONE, Listing, Match, limit_for, match_listing, no_match, parts_of
+from ._rows import BATCH, DenseRows, Part, UnitRows, narrowed
 from ._sweep import sweep
 
 # A query meets at most 2¹⁴ references, and each reference is listed in its 3, 8 or 24 nearest
@@ -129,9 +131,8 @@ def _reaches(
 ) -> bool:
     """Whether found / (found + missed) ≥ `recall`, judged by an exact search for a sample of rows.
 
-    That allows found × (1 − recall) / recall misses. With m misses in the sample, its expected
-    count is taken to be at most (√(m + z² / 4) + z / 2)², for z = `_MARGIN`: the score bound for a
-    Poisson count. That is scaled up to all the doubted rows.
+    That allows found × (1 − recall) / recall misses. The sample's `most_misses` are scaled up to
+    all the doubted rows.
 
     Where matches are too rare for any sample to show the recall, the sample must show no miss, and
     this effort must have added no more matches than the misses allowed.
@@ -154,8 +155,35 @@ def _reaches(
     misses = sum(known(missed(part).sum(), None) for part, _ in parts_of(rows, sample))
     if room >= total:
         return misses <= allowed
-    at_most = (math.sqrt(misses + _MARGIN**2 / 4) + _MARGIN / 2) ** 2 * total / room
+    at_most = most_misses(misses) * total / room
     return at_most <= allowed or (misses == 0 and before is not None and found - before <= allowed)
+
+
+def most_misses(misses: int) -> float:
+    """An upper bound on the expected count of misses in a sample, if m were seen.
+
+    It is (√(m + z² / 4) + z / 2)², for z = `_MARGIN`: the score bound for a Poisson count.
+    """
+    return (math.sqrt(misses + _MARGIN**2 / 4) + _MARGIN / 2) ** 2
+
+
+def has_earlier_copy(
+    queries: np.ndarray, references: np.ndarray, turns: tuple[np.ndarray, ...], similarity: float
+) -> np.ndarray:
+    """Whether each query has a copy among the references of a lower turn, by an exact search.
+
+    This is step 3 for one block of a pool that no process holds. Both tables are dense and finite,
+    and `turns` has the rows' ranks: an array for the queries, and one for the references.
+    """
+    asking, listed = DenseRows(Table(queries)), DenseRows(Table(references))
+    limit = limit_for(np.asarray(similarity, listed.dtype))
+    everyone, others = (Listing(np.arange(len(x)), len(x), turns=x) for x in turns)  # type: ignore[arg-type]
+    chosen = narrowed(listed, jnp.ones(listed.size, bool), limit, asking.size * listed.size)
+    found = []
+    for part, _ in parts_of(asking.like(chosen), everyone):  # type: ignore[arg-type]
+        limits = np.where(np.asarray(part.turns) > turns[1].min(), limit, -1)  # to skip whole tiles
+        found.append(match_listing(part, jnp.asarray(limits), chosen, others, True).rows)
+    return np.concatenate(found)[: asking.size] < NONE
 
 
 def _heads(rows: UnitRows, size: int) -> jax.Array:
