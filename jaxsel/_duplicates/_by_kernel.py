@@ -69,7 +69,8 @@ def sweep_kernel(
     """
     turns, start = _start(listing, threshold)
     arguments = with_entries(kernel), threshold, turns, fixed, listing.groups
-    return repeat(_settle, lambda x: x.waiting, start, *arguments, title="Rows settled")[:2]
+    settled = repeat(_settle, lambda x: x.waiting, start, *arguments, title="Rows settled")
+    return settled.original, settled.similarity
 
 
 @stage()

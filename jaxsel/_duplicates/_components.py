@@ -108,9 +108,9 @@ def _link_block(
         asking = heads.any(axis=0)
         least = jnp.where(asking, 1 - limit - references.rounding, jnp.inf)
         stop = jnp.where(asking.any(), jnp.minimum(lead + own[-1] + 1, len(places)), 0)
-        stretch = jnp.int32(0), stop.astype(jnp.int32)
+        start, stop = jnp.int32(0), stop.astype(jnp.int32)
         if references.groups is not None and queries.groups is not None:
-            stretch = stretch_of_groups(queries.groups[own], references.groups, places, stretch[1])
+            start, stop = stretch_of_groups(queries.groups[own], references.groups, places, stop)
 
         def allowed(theirs: jax.Array, mine: jax.Array) -> jax.Array:
             if references.groups is None or queries.groups is None:
@@ -135,7 +135,7 @@ def _link_block(
             def still_open(forest: jax.Array, before: jax.Array) -> _Open:
                 forest, roots = find_roots(forest, rows)
                 flags = flag_pairs(tile._replace(values=bounds(roots)), least)
-                total = jax.lax.population_count(flags.astype(jnp.int32)).sum(dtype=jnp.int32)
+                total = jax.lax.population_count(flags).sum(dtype=jnp.int32)
                 return _Open(forest, flags, total, total < before)
 
             def link_likeliest(state: _Open) -> _Open:
@@ -150,7 +150,7 @@ def _link_block(
             return for_flagged_pairs(state.flags, tile.rows, link_if_near, state.forest)
 
         return scan(
-            lambda x: references.heads[x] @ heads, link_chunk, forest, places, stretch, CHUNK
+            lambda x: references.heads[x] @ heads, link_chunk, forest, places, (start, stop), CHUNK
         )
 
     turns = -(-(len(queries.rows) // TILE - number) // blocks)

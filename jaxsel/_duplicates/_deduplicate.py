@@ -219,7 +219,7 @@ def _by_cosine(
     return _from_matches(found, pool.valid, similarity), healthy()
 
 
-@stage()
+@stage(work="light")
 def _from_matches(found: Match, valid: jax.Array, threshold: jax.Array) -> Duplicates:
     """The public result, from each row's match with an earlier kept row."""
     keep, rows = valid & (found.rows == NONE), jnp.arange(len(valid), dtype=jnp.int32)

@@ -38,7 +38,7 @@ NONE = np.iinfo(np.int32).max
 TILE = 256  # queries that are searched together
 CHUNK = 1024  # references that a tile of queries meets at once
 _PAIRS_AT_ONCE = 64
-_WORD = 16  # flags that are packed into one float
+WORD = 16  # flags that are packed into one integer
 _PRODUCTS_A_MINUTE = 4e12  # multiplications, on a few CPU cores
 _PATIENCE = 5  # minutes, beyond which an exact search warns that it will be slow
 _ROUNDINGS = 8  # how far rounding may move the square root of a gap, in units of ε
@@ -82,6 +82,7 @@ def limit_for(similarity: jax.Array) -> jax.Array:
     return (jnp.sqrt(gap) + _ROUNDINGS * eps * jnp.where(gap > 0, 0.5 + gap, 1)) ** 2
 
 
+@stage("size", "dtype", work="light")
 def no_match(size: int, dtype: Any) -> Match:
     return Match(jnp.full(size, NONE, jnp.int32), jnp.full(size, jnp.inf, dtype))
 
@@ -105,7 +106,7 @@ def parts_of(rows: UnitRows, listing: Listing, first: int = 0) -> Any:
         yield replace(rows.load(numbers), groups=groups, turns=turns), start
 
 
-@stage("length")
+@stage("length", work="light")
 def _stretch(listing: Listing, start: int, size: int, length: int) -> Any:
     """The row numbers, groups and turns at `length` positions of a listing, from `start` on.
 
@@ -180,7 +181,7 @@ def match(
 @stage("first", work="heavy")
 def _match_tile(
     number: jax.Array,
-    start: jax.Array,
+    offset: jax.Array,
     queries: Part,
     limits: jax.Array,
     references: Part,
@@ -193,12 +194,12 @@ def _match_tile(
     `mine` are positions in the tile, and `theirs` are places among the references.
     """
     offsets = number * TILE + jnp.arange(TILE, dtype=jnp.int32)
-    own = start + offsets
+    own = offset + offsets
     heads, limits = queries.heads[own].T, limits[own]
     limits = jnp.where(heads.any(axis=0), limits, -1)
-    stretch = jnp.int32(0), jnp.where(limits.max() >= 0, count, 0)
+    start, stop = jnp.int32(0), jnp.where(limits.max() >= 0, count, 0)
     if references.groups is not None and queries.groups is not None:
-        stretch = stretch_of_groups(queries.groups[own], references.groups, listed, stretch[1])
+        start, stop = stretch_of_groups(queries.groups[own], references.groups, listed, stop)
 
     def gaps(theirs: jax.Array, mine: jax.Array) -> jax.Array:
         """The pairs' true gaps; infinite for a zero reference, or one barred by groups or turns."""
@@ -235,12 +236,12 @@ def _match_tile(
             likeliest = tile.rows[peak_along(tile.values, axis=0)[0]]
             reach = jnp.minimum(reach, gaps(likeliest, jnp.arange(TILE)))
         least = jnp.where(settled | (limits < 0), jnp.inf, 1 - reach - references.rounding)
-        return for_passing_pairs(tile, least, add_pairs, best)
+        return for_flagged_pairs(flag_pairs(tile, least), tile.rows, add_pairs, best)
 
     def measure(places: jax.Array) -> jax.Array:
         return references.heads[places] @ heads
 
-    best = scan(measure, add_tile, no_match(TILE, limits.dtype), listed, stretch, CHUNK)
+    best = scan(measure, add_tile, no_match(TILE, limits.dtype), listed, (start, stop), CHUNK)
     return offsets, best._replace(
         rows=jnp.where(best.rows < NONE, references.rows[best.rows], NONE)
     )
@@ -264,25 +265,21 @@ def stretch_of_groups(
     return tuple(jax.lax.fori_loop(0, depth, halve, jnp.zeros(2, jnp.int32)))
 
 
-def for_passing_pairs(
-    tile: Tile, least: jax.Array, add: Callable[[T, jax.Array, jax.Array], T], state: T
-) -> T:
-    """Fold `add(state, references, queries)` over the pairs with `tile.values` ≥ `least`.
-
-    `least` has an entry for each query. The batches are those of `for_flagged_pairs`.
-    """
-    return for_flagged_pairs(flag_pairs(tile, least), tile.rows, add, state)
-
-
 def flag_pairs(tile: Tile, least: jax.Array) -> jax.Array:
-    """A bit for each pair whose value is at least `least`, in words of shape (chunk / 16, queries).
+    """A bit for each pair whose value is at least `least`, which has an entry for each query.
 
-    The words are floats, which a CPU sums soonest. They stay whole and below 2¹⁶, so any device
-    adds them exactly. The bits come from a shift, since a GPU's `pow` need not be exact.
+    The result has shape (chunk / 16, queries), and bit b of word i is for reference 16 i + b. The
+    16 bits are joined one by one, which XLA fuses into one pass. For a sum over them it would write
+    a second array as large as the tile.
     """
-    bits = jnp.where(tile.real, 1 << tile.positions % _WORD, 0).astype(jnp.float32)
-    flags = jnp.where(tile.values >= least, bits[:, None], 0)
-    return flags.reshape(-1, _WORD, flags.shape[1]).sum(axis=1)
+    values = tile.values.reshape(-1, WORD, len(least))
+    least = jnp.broadcast_to(least, (len(values), 1, len(least)))
+    words = jnp.zeros(least.shape, jnp.int32)
+    for column in reversed(jax.lax.split(values, [1] * WORD, axis=1)):
+        flags = jax.lax.convert_element_type(jax.lax.ge(column, least), jnp.int32)
+        words = jax.lax.add(jax.lax.add(words, words), flags)
+    real = jnp.where(tile.real, 1 << tile.positions % WORD, 0).reshape(-1, WORD)
+    return words[:, 0] & real.sum(axis=1, keepdims=True, dtype=jnp.int32)
 
 
 def for_flagged_pairs(
@@ -295,8 +292,8 @@ def for_flagged_pairs(
     gets entries of `references`, and the queries' positions in the tile. In the unused end of the
     last batch that position is out of range, so that a write to it is dropped.
     """
-    bits = jnp.arange(_WORD, dtype=jnp.int32)
-    counts = jax.lax.population_count(words.astype(jnp.int32)).astype(jnp.float32)
+    bits = jnp.arange(WORD, dtype=jnp.int32)
+    counts = jax.lax.population_count(words).astype(jnp.float32)
     totals = jnp.cumsum(counts.sum(axis=0))
 
     def running(counts: jax.Array) -> jax.Array:
@@ -312,9 +309,9 @@ def for_flagged_pairs(
         ranks = (batch * _PAIRS_AT_ONCE + jnp.arange(_PAIRS_AT_ONCE)).astype(jnp.float32)
         queries, ranks = locate(totals[None], ranks)
         places, ranks = locate(running(counts[:, queries].T), ranks)
-        set_bits = words[places, queries].astype(jnp.int32)[:, None] >> bits & 1
+        set_bits = words[places, queries][:, None] >> bits & 1
         within = locate(running(set_bits.astype(ranks.dtype)), ranks)[0]
-        return add(state, references[_WORD * places + within], queries)
+        return add(state, references[WORD * places + within], queries)
 
     batches = jnp.ceil(totals[-1] / _PAIRS_AT_ONCE).astype(jnp.int32)
     return jax.lax.fori_loop(0, batches, add_batch, state)

@@ -38,7 +38,7 @@ of zeros has a head of zeros, and matches nothing.
 
 import functools
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -57,7 +57,9 @@ _PART_ENTRIES = 2**25
 # The widths w of a head that are tried.
 _DENSE_WIDTHS, _SPARSE_WIDTHS = (16, 32, 48, 64, 96, 128), (256, 1024, 4096)
 _SAMPLE = 1024  # rows that give the axes, and as many that try the widths
-_FEWEST_PAIRS = 2**23  # with no more pairs, trying widths takes longer than it saves
+# With no more multiplications in step 1, narrower heads would save hundredths of a second, and the
+# programs that try them take a second to compile.
+_FEWEST_PRODUCTS = 2**33
 # Costs, counted in multiplications of step 1: the overhead of any pair; and step 2, for each entry
 # of a dense row, and for each stored entry of a sparse one.
 _PAIR_COST, _DENSE_COST, _SPARSE_COST = 24, 40, 4000
@@ -152,9 +154,9 @@ class DenseRows:
         if not widths:
             return self
         rows = _sample(among, self.size)
-        axes, costs = _try_axes(self.load(rows).heads, limit, widths)
-        best = known(costs.argmin(), len(widths))
-        return self if best == len(widths) else DenseRows(self.table, axes[:, : widths[best] - 1])
+        axes, cheapest = _try_axes(self.load(rows).heads, limit, widths)
+        best = known(cheapest, len(widths))
+        return self if best == len(widths) else DenseRows(self.table, axes[best])
 
 
 @stage(work="heavy")
@@ -193,8 +195,8 @@ def _sample(among: jax.Array, size: int) -> jax.Array:
 def _try_axes(units: jax.Array, limit: jax.Array, widths: tuple[int, ...]) -> Any:
     """Fit principal axes to half of a sample of unit rows, and cost each width on the other half.
 
-    Returns the axes, shape (d, widest), and the cost of a pair for each of `widths`, followed by
-    its cost if each row is its own head.
+    Returns the axes for each of `widths`, and the position of the cheapest among those. It is past
+    their end if each row had best be its own head.
     """
     fitted, tried, width = units[::2], units[1::2], units.shape[1]
     everywhere = jnp.ones(width, bool)
@@ -204,7 +206,7 @@ def _try_axes(units: jax.Array, limit: jax.Array, widths: tuple[int, ...]) -> An
     components, real = tried @ axes, tried.any(axis=1)
     heads = [*(_with_rest(components[:, : x - 1], real, width) for x in widths), tried]
     costs = [x.shape[1] + _DENSE_COST * width * _passing(x, real, limit) for x in heads]
-    return axes, jnp.stack(costs)
+    return [axes[:, : x - 1] for x in widths], jnp.stack(costs).argmin()
 
 
 def _passing(heads: jax.Array, real: jax.Array, limit: jax.Array) -> jax.Array:
@@ -280,6 +282,13 @@ def _try_buckets(sparse: SparseRows, rows: jax.Array, limit: jax.Array) -> jax.A
     return jnp.stack([x.shape[1] + in_full * _passing(x, x.any(axis=1), limit) for x in heads])
 
 
+class _Bisection(NamedTuple):
+    """Binary searches that run side by side, each for one column among the entries of one row."""
+
+    step: jax.Array  # how far each tries to advance next: a power of two, or 0 at the end
+    places: jax.Array  # the last entry so far whose column is not beyond the one sought
+
+
 def _against(own: SparseRows, rows: jax.Array, other: SparseRows, theirs: jax.Array) -> jax.Array:
     """x's share of ‖x − y‖², for each pair x = `own[rows[i]]` and y = `other[theirs[i]]`.
 
@@ -294,14 +303,15 @@ def _against(own: SparseRows, rows: jax.Array, other: SparseRows, theirs: jax.Ar
         entries = first + slab * _SLAB + jnp.arange(_SLAB)
         values, columns = jnp.where(entries < last, own.values[entries], 0), own.columns[entries]
 
-        def halve(state: Any) -> Any:
-            step, places = state
-            further = jnp.minimum(places + step, stop - 1)
-            return step // 2, jnp.where(other.columns[further] <= columns, further, places)
+        def halve(state: _Bisection) -> _Bisection:
+            further = jnp.minimum(state.places + state.step, stop - 1)
+            places = jnp.where(other.columns[further] <= columns, further, state.places)
+            return _Bisection(state.step // 2, places)
 
         longest = jnp.maximum(stop - start, 1).max()
-        search = jnp.int32(1) << (31 - jax.lax.clz(longest)), jnp.broadcast_to(start, entries.shape)
-        places = jax.lax.while_loop(lambda state: state[0] > 0, halve, search)[1]
+        step = jnp.int32(1) << (31 - jax.lax.clz(longest))
+        search = _Bisection(step, jnp.broadcast_to(start, entries.shape))
+        places = jax.lax.while_loop(lambda state: state.step > 0, halve, search).places
         shared = (entries < last) & (start < stop) & (other.columns[places] == columns)
         terms = jnp.where(shared, (values - other.values[places]) ** 2 / 2, values**2)
         return total + terms.sum(axis=1)
@@ -380,9 +390,10 @@ def _sparse_rows(entries: Any, size: int, width: int) -> SparseRows:
 def narrowed(rows: UnitRows, among: jax.Array, limit: jax.Array, pairs: Any) -> UnitRows:
     """The rows with the cheapest width of head for a search of so many `pairs`.
 
-    They are left as they are if that number is small, or traced.
+    They are left as they are if the search is small, or that number is traced.
     """
-    return rows.narrowed(among, limit) if known(pairs, 0) > _FEWEST_PAIRS else rows
+    small = known(pairs, 0) * rows.width <= _FEWEST_PRODUCTS
+    return rows if small else rows.narrowed(among, limit)
 
 
 def part_length(rows: UnitRows, count: Any, bound: int) -> int:

@@ -17,15 +17,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._core.compilation import stage
 from .._neighbors import Tile, known, members_of, repeat
 from ._match import (
     NONE,
     TILE,
+    WORD,
     Listing,
     Match,
-    for_passing_pairs,
+    flag_pairs,
+    for_flagged_pairs,
     match,
     match_listing,
     no_match,
@@ -49,30 +52,29 @@ def sweep(rows: UnitRows, listing: Listing, fixed: jax.Array, limit: jax.Array) 
 
     That is `NONE` for a row that is kept, or not listed. Rows of the mask `fixed` are always kept.
     """
-    found = no_match(len(fixed), limit.dtype)
-    kept = listing._replace(length=jnp.int32(0))
+    found, kept = no_match(len(fixed), limit.dtype), listing._replace(length=np.int32(0))
     for part, start in parts_of(rows, listing):
-        limits, state, skip = _start(part, fixed, limit, kept, listing.length - start)
+        limits, state, skip = _start(part, fixed, limit, kept, listing.length, start)
         if start:
-            state = state._replace(
-                found=match_listing(part, limits, rows, kept, True, known(skip, 0))
-            )
-
-        def step(state: _Progress, part: Part, limits: jax.Array) -> _Progress:
-            waiting = _waiting(state.found, limits)
-            earlier = match(
-                part, waiting, part, (state.kept, state.length), state.done, BATCH // TILE, True
-            )
-            return _settle(state, part, waiting, earlier)
-
-        state = repeat(step, lambda x: x.left, state, part, limits, title="Rows settled")
+            earlier = match_listing(part, limits, rows, kept, True, known(skip, 0))
+            state, limits = state._replace(found=earlier), _waiting(earlier, limits)
+        state = repeat(_next_batch, lambda x: x.left, state, part, limits, title="Rows settled")
         found, kept = _record(found, kept, state, part.rows)
     return found
 
 
-@stage()
-def _start(part: Part, fixed: jax.Array, limit: jax.Array, kept: Listing, left: jax.Array) -> Any:
-    """What the sweep of one part starts from.
+def _next_batch(state: _Progress, part: Part, limits: jax.Array) -> _Progress:
+    """Steps 2 and 3."""
+    kept = state.kept, state.length
+    earlier = match(part, limits, part, kept, state.done, BATCH // TILE, True)
+    return _settle(state, part, limits, earlier)
+
+
+@stage(work="light")
+def _start(
+    part: Part, fixed: jax.Array, limit: jax.Array, kept: Listing, total: Any, start: int
+) -> Any:
+    """What the sweep starts from, for the part at position `start` of the `total` listed rows.
 
     Returns each place's limit, which is −1 for a fixed row so that it matches nothing; the empty
     state; and how many of the rows `kept` so far are in earlier groups, and so can be skipped.
@@ -82,18 +84,18 @@ def _start(part: Part, fixed: jax.Array, limit: jax.Array, kept: Listing, left: 
         listed = jnp.arange(len(kept.rows)) < kept.length
         skip = jnp.sum(listed & (kept.groups[kept.rows] < part.groups[0]))
     found, places = no_match(size, limit.dtype), jnp.zeros(size, jnp.int32)
-    zero, left = jnp.int32(0), jnp.minimum(left, size).astype(jnp.int32)
-    start = _Progress(found, places, zero, zero, left)
-    return jnp.where(fixed[part.rows], -1, limit), start, skip
+    zero, left = jnp.int32(0), jnp.minimum(total - start, size).astype(jnp.int32)
+    state = _Progress(found, places, zero, zero, left)
+    return jnp.where(fixed[part.rows], -1, limit), state, skip
 
 
-@stage()
+@stage(work="light")
 def _waiting(found: Match, limits: jax.Array) -> jax.Array:
     """The limits, with −1 for the rows that have a match already and need no further search."""
     return jnp.where(found.rows < NONE, -1, limits)
 
 
-@stage(work="heavy")
+@stage()
 def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> _Progress:
     """Step 3 for the next batch, given its matches among the rows kept `earlier` in the part."""
     turns = jnp.arange(BATCH, dtype=jnp.int32)
@@ -101,11 +103,10 @@ def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> 
     found = jax.tree.map(lambda old, new: jnp.minimum(old[places], new), state.found, earlier)
     heads, limits = part.heads[places], limits[places]
     alive = (found.rows == NONE) & heads.any(axis=1)
-    allowed = alive[:, None] & (turns[:, None] < turns)
-    if part.groups is not None:
-        allowed &= part.groups[places, None] == part.groups[places]
-    tile = Tile(jnp.where(allowed, heads @ heads.T, -jnp.inf), turns, turns, alive)
     least = jnp.where(alive & (limits >= 0), 1 - limits - part.rounding, jnp.inf)
+    flags = flag_pairs(Tile(heads @ heads.T, turns, turns, alive), least) & _flags_below(turns)
+    if part.groups is not None:  # which rise, so a row's group starts after all the lower ones
+        flags &= ~_flags_below(jnp.searchsorted(part.groups[places], part.groups[places]))
 
     def add(gaps: jax.Array, theirs: jax.Array, mine: jax.Array) -> jax.Array:
         found = part.gaps(places[mine], part, places[theirs])
@@ -114,7 +115,7 @@ def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> 
         )
 
     # gaps[i, j] is finite if row i of the batch matches an earlier row j that is not yet dropped.
-    gaps = for_passing_pairs(tile, least, add, jnp.full((BATCH, BATCH), jnp.inf, limits.dtype))
+    gaps = for_flagged_pairs(flags, turns, add, jnp.full((BATCH, BATCH), jnp.inf, limits.dtype))
     contested = gaps.min(axis=1) < jnp.inf
     waiting = members_of(contested)
 
@@ -139,7 +140,13 @@ def _settle(state: _Progress, part: Part, limits: jax.Array, earlier: Match) -> 
     )
 
 
-@stage()
+def _flags_below(stops: jax.Array) -> jax.Array:
+    """Words like those of `flag_pairs`, which flag for query j the references below `stops[j]`."""
+    counts = stops.astype(jnp.int32) - jnp.arange(0, BATCH, WORD, dtype=jnp.int32)[:, None]
+    return (1 << counts.clip(0, WORD)) - 1
+
+
+@stage(work="light")
 def _record(found: Match, kept: Listing, state: _Progress, rows: jax.Array) -> Any:
     """Write a settled part's matches into `found`, and append its kept rows to `kept`."""
     found = jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), found, state.found)

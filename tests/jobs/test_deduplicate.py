@@ -69,6 +69,12 @@ def assert_exact(found, data, expected):
     np.testing.assert_allclose(found.similarity[dropped], true, atol=1e-6)
 
 
+@pytest.fixture(autouse=True)
+def narrow_heads(monkeypatch):
+    """A pool of `SIZE` rows is screened by narrow heads, as only larger ones otherwise are."""
+    monkeypatch.setattr("jaxsel._duplicates._rows._FEWEST_PRODUCTS", 2**23 * WIDTH)
+
+
 @pytest.fixture
 def small_parts(monkeypatch):
     monkeypatch.setattr("jaxsel._duplicates._rows._PART_ENTRIES", 2048 * WIDTH)

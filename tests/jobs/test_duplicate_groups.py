@@ -41,6 +41,12 @@ def components(data, threshold=THRESHOLD, groups=None, valid=None):
     return np.where(valid, np.unique(labels, return_index=True)[1][labels], size)
 
 
+@pytest.fixture(autouse=True)
+def narrow_heads(monkeypatch):
+    """A pool of `SIZE` rows is screened by narrow heads, as only larger ones otherwise are."""
+    monkeypatch.setattr("jaxsel._duplicates._rows._FEWEST_PRODUCTS", 2**23 * WIDTH)
+
+
 @pytest.fixture
 def small_parts(monkeypatch):
     monkeypatch.setattr("jaxsel._duplicates._rows._PART_ENTRIES", 2048 * WIDTH)
