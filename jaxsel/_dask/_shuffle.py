@@ -5,7 +5,7 @@ Each block packs its rows of each part into one *parcel* of bytes. The shuffle t
 parcels, and not single rows.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.dataframe
 import numpy as np
@@ -16,7 +16,8 @@ from .._core.inputs import shuffled_partitions
 from ._shards import Shards
 from ._tasks import task
 
-Parcels = pd.DataFrame  # a row for each parcel of one block: its part, the block, and its bytes
+# A row for each parcel of one block: its part, the block, and its bytes.
+Parcels: TypeAlias = pd.DataFrame
 
 
 def gather_parts(shards: Shards, parts: list[np.ndarray]) -> list[Any]:

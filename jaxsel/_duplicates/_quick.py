@@ -176,7 +176,7 @@ def has_earlier_copy(
     and `turns` has the rows' ranks: an array for the queries, and one for the references.
     """
     asking, listed = DenseRows(Table(queries)), DenseRows(Table(references))
-    limit = limit_for(np.asarray(similarity, listed.dtype))
+    limit = limit_for(jnp.asarray(similarity, listed.dtype))
     everyone, others = (Listing(np.arange(len(x)), len(x), turns=x) for x in turns)  # type: ignore[arg-type]
     chosen = narrowed(listed, jnp.ones(listed.size, bool), limit, asking.size * listed.size)
     found = []
