@@ -20,7 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.compilation import stage
-from .._neighbors import Tile, known, members_of, repeat
+from .._neighbors import Tile, compiles_ahead, known, members_of, repeat
 from ._match import (
     NONE,
     TILE,
@@ -58,16 +58,20 @@ def sweep(rows: UnitRows, listing: Listing, fixed: jax.Array, limit: jax.Array) 
         if start:
             earlier = match_listing(part, limits, rows, kept, True, known(skip, 0))
             state, limits = state._replace(found=earlier), _waiting(earlier, limits)
-        state = repeat(_next_batch, lambda x: x.left, state, part, limits, title="Rows settled")
-        found, kept = _record(found, kept, state, part.rows)
+        found, kept = _record(found, kept, _settle_part(state, part, limits), part.rows)
     return found
 
 
-def _next_batch(state: _Progress, part: Part, limits: jax.Array) -> _Progress:
-    """Steps 2 and 3."""
-    kept = state.kept, state.length
-    earlier = match(part, limits, part, kept, state.done, BATCH // TILE, True)
-    return _settle(state, part, limits, earlier)
+@compiles_ahead
+def _settle_part(state: _Progress, part: Part, limits: jax.Array) -> _Progress:
+    """Steps 2 and 3, for each batch of a part."""
+
+    def step(state: _Progress, part: Part, limits: jax.Array) -> _Progress:
+        kept = state.kept, state.length
+        earlier = match(part, limits, part, kept, state.done, BATCH // TILE, True)
+        return _settle(state, part, limits, earlier)
+
+    return repeat(step, lambda x: x.left, state, part, limits, title="Rows settled")
 
 
 @stage(work="light")
