@@ -119,7 +119,9 @@ def test_deduplicate_decides_as_one_process_does(pool, shards, rng, columns):
 def test_deduplicate_with_a_recall(pool):
     quick = jaxsel.deduplicate(da.from_array(pool[0], 300), 0.93, recall=0.9)
     assert quick.approximate
-    assert np.array_equal(quick.keep, jaxsel.deduplicate(pool[0], 0.93).keep)
+    assert np.mean(~quick.keep[~jaxsel.deduplicate(pool[0], 0.93).keep]) >= 0.9
+    cosines = 1 - cdist(pool[0], pool[0][quick.original], "cosine").diagonal()
+    assert cosines.min() >= 0.93
 
 
 @pytest.mark.parametrize("swapped", [False, True])
