@@ -1,4 +1,4 @@
-"""Choosing a selector's path. Only here are `exact`, `rank` and `target` weighed.
+"""Choosing a selector's path. It follows from the sizes, `exact`, `rank` and `target`.
 
 A selector lists its methods in `Paths`, and `route` gives a `Plan`. A *working set* is a weighted
 sample of the rows, drawn around some *landmark* rows, on which a method runs in place of the pool.

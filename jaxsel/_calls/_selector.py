@@ -23,6 +23,7 @@ from .._core.inputs import (
     as_valid,
     bound_on_labeled,
     keeps_origin,
+    naming_gaps,
     parameters_of,
 )
 from .._core.operators import Kernel, as_kernel, with_frame
@@ -115,6 +116,7 @@ def choose(
     source = (as_table if paths.graph else as_kernel)(data, paths.kernel)
     warn_of_large_column(data, source, valid)
     k = as_count(k, "k", minimum=None)
+    tables = {} if target is None else {"target": target}
     target = None if target is None else as_target(aligned(target, data, "target"))
     size, targets = source.size, 0 if target is None else target.shape[0]
     sizes = Sizes(size, k, bound_on_labeled(labeled, size) if paths.graph else 0, targets)
@@ -132,7 +134,8 @@ def choose(
     if isinstance(source, Table) and plan.method.bind is None and not plan.projected:
         source = with_frame(paths.kernel(source.features), data)
     source = source if target is None else with_target_rows(source, target)
-    return _run(plan, source, k, key, labeled, valid, keywords, targets, kept)
+    with naming_gaps(tables):
+        return _run(plan, source, k, key, labeled, valid, keywords, targets, kept)
 
 
 def _run(

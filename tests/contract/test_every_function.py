@@ -260,6 +260,12 @@ def test_the_column_of_a_gap_is_named(entry):
         entry(frame)
 
 
+def test_the_column_of_a_gap_in_a_target_is_named():
+    target = pd.DataFrame(FEW, columns=list("abcdef")).assign(c=np.nan)
+    with pytest.raises(SelectionError, match=r"Row 0 of target .*column 'c'"):
+        jaxsel.ted(FEATURES, K, target=target)
+
+
 @held_to(JITS)
 def test_jit_agrees_with_the_eager_call(entry):
     rows = entry.first(N)
