@@ -4,6 +4,8 @@ Every candidate is an anchor, up to `MOST_ANCHORS`. Beyond that the anchors are 
 each other candidate takes the place in the order of an anchor near it, its *home*.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -61,27 +63,39 @@ class Anchors:
 
 def anchors_of(points: jax.Array, candidates: jax.Array) -> Anchors:
     """The anchors among the mask `candidates`. No key is used, so `vmap` over keys does it once."""
-    count, rows, chosen, real, others = _choose(points, candidates)
-    neighbors = nearest_neighbors(chosen, chosen, _NEIGHBORS, real, real).indices
-    closest = None
+    chosen = _choose(points, candidates)
+    anchors, real = chosen.points, chosen.real
+    neighbors, closest = nearest_neighbors(anchors, anchors, _NEIGHBORS, real, real).indices, None
     if len(points) > MOST_ANCHORS:
-        closest = nearest_neighbors(points, chosen, 1, others, real, _ONE_CELL).indices
-    return Anchors(count, rows, chosen, neighbors, closest)
+        closest = nearest_neighbors(points, anchors, 1, chosen.others, real, _ONE_CELL).indices
+    return Anchors(chosen.total, chosen.rows, anchors, neighbors, closest)
 
 
-@stage()
-def _choose(points: jax.Array, candidates: jax.Array) -> tuple[jax.Array, ...]:
+class _Chosen(NamedTuple):
+    """The anchors, before their neighbours are known."""
+
+    total: jax.Array  # how many they are
+    rows: jax.Array  # shape (m,)
+    points: jax.Array  # shape (m, d)
+    real: jax.Array  # a mask of the anchors that are not padding, shape (m,)
+    others: jax.Array  # a mask of the candidates that are not anchors, shape (n,)
+
+
+@stage(work="light")
+def _choose(points: jax.Array, candidates: jax.Array) -> _Chosen:
     """Cut the candidates into equal runs, and take one anchor from each.
 
-    Its place in the run varies, in case the rows repeat in a cycle. Returns the anchors' count,
-    rows and points, a mask of the real ones, and a mask of the candidates that are not anchors.
+    Its place in the run varies, in case the rows repeat in a cycle.
     """
     ranks = jnp.cumsum(candidates, dtype=jnp.int32)
     count = ranks[-1].clip(1, MOST_ANCHORS)
     runs = jnp.arange(min(len(points), MOST_ANCHORS) + 1, dtype=jnp.int32)
-    starts = runs * (ranks[-1] // count) + runs * (ranks[-1] % count) // count
-    offsets = (bits_at(jax.random.key(0), runs[1:])[0] >> 1).astype(jnp.int32)
-    rows = jnp.searchsorted(ranks, starts[:-1] + offsets % safe_divisor(jnp.diff(starts)) + 1)
+    places = runs[:-1]
+    if len(points) > MOST_ANCHORS:  # otherwise each run is one row
+        starts = runs * (ranks[-1] // count) + runs * (ranks[-1] % count) // count
+        offsets = (bits_at(jax.random.key(0), runs[1:])[0] >> 1).astype(jnp.int32)
+        places = starts[:-1] + offsets % safe_divisor(jnp.diff(starts))
+    rows = jnp.searchsorted(ranks, places + 1)
     real = runs[1:] <= count
     others = candidates.at[rows].set(False, mode="drop")
-    return count, rows, jnp.where(real[:, None], points[rows], 0), real, others
+    return _Chosen(count, rows, jnp.where(real[:, None], points[rows], 0), real, others)

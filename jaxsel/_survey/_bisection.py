@@ -34,6 +34,13 @@ class _Parts(NamedTuple):
     level: jax.Array  # how many times the runs have been split
 
 
+class _Halves(NamedTuple):
+    """How each run is to be split."""
+
+    scores: jax.Array  # shape (m,). The sign says which half a point joins.
+    directions: jax.Array  # shape (m, d), by the run's number. The scores rise along them.
+
+
 def positions_along_path(points: jax.Array, count: jax.Array, run: jax.Array) -> jax.Array:
     """Each point's place in the order, shape (m,), for `points` of shape (m, d).
 
@@ -59,20 +66,20 @@ def _totals(values: jax.Array, numbers: jax.Array) -> jax.Array:
 
 def _split(points: jax.Array, real: jax.Array, parts: _Parts) -> _Parts:
     """One level: steps 1 to 4 for every run at once. `real` masks the places before the padding."""
-    rows, numbers, level = parts
+    rows, numbers, level = parts.rows, parts.numbers, parts.level
     places = jnp.arange(len(rows), dtype=jnp.int32)
     sizes = _totals(real.astype(jnp.int32), numbers)
     size, rank = sizes[numbers], places - (jnp.cumsum(sizes, dtype=jnp.int32) - sizes)[numbers]
     points = jnp.where(real[:, None], points[rows], 0)
     means = _totals(points, numbers) / safe_divisor(sizes)[:, None]
-    scores, directions = _two_means(points - means[numbers], numbers, real, rank == 0)
+    found = _two_means(points - means[numbers], numbers, sizes, real, rank == 0)
 
     # Each half goes to the side of the neighbouring run that it is nearer to, so the path has
     # fewer jumps for a stratum to straddle.
     before, after = (places - 1).clip(0), (places + 1).clip(max=jnp.sum(sizes > 0) - 1)
-    forwards = jnp.sum(directions * (means[after] - means[before]), axis=1) >= 0
+    forwards = jnp.sum(found.directions * (means[after] - means[before]), axis=1) >= 0
     # The first run has no neighbour, and rounding must not decide for it.
-    scores = jnp.where(forwards[numbers] | (level == 0), scores, -scores)
+    scores = jnp.where(forwards[numbers] | (level == 0), found.scores, -found.scores)
 
     below = _totals((real & (scores < 0)).astype(jnp.int32), numbers)[numbers]
     least = size // _LEAST_SHARE + 1
@@ -83,27 +90,27 @@ def _split(points: jax.Array, real: jax.Array, parts: _Parts) -> _Parts:
 
 
 def _two_means(
-    centered: jax.Array, numbers: jax.Array, real: jax.Array, first: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Steps 1 and 2: each point's score, whose sign says which half it joins; each run's direction.
+    centered: jax.Array, numbers: jax.Array, sizes: jax.Array, real: jax.Array, first: jax.Array
+) -> _Halves:
+    """Steps 1 and 2, for points that are `centered` on their run's mean.
 
-    `centered` holds the points less their run's mean. The power iteration starts from the point
-    that the mask `first` marks in each run.
+    `sizes` are those of the runs. The power iteration starts from the point that the mask `first`
+    marks in each run.
     """
+    # With entries of at most 1 in each run, so few power steps can neither overflow nor vanish, and
+    # the directions need no normalising.
+    peaks = jax.ops.segment_max(abs(centered).max(axis=1), numbers, len(numbers))
+    centered = jnp.where(real[:, None], centered, 0) / safe_divisor(peaks)[numbers, None]
 
-    def mean_within(scores: jax.Array, side: jax.Array) -> jax.Array:
-        weights = (side & real).astype(scores.dtype)
-        sums, counts = _totals(jnp.stack([weights * scores, weights], axis=1), numbers).T
-        return (sums / safe_divisor(counts))[numbers]
-
-    def step(number: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def step(number: jax.Array, last: _Halves) -> _Halves:
         # In a centred run, the sum of one half points from the other half's mean to its own.
-        lloyd, side = number > _POWER_STEPS, state[0] > 0
-        directions = _totals(jnp.where(lloyd, side, state[0])[:, None] * centered, numbers)
-        directions /= safe_divisor(jnp.abs(directions).max(axis=1, keepdims=True))
-        scores = jnp.where(real, jnp.sum(centered * directions[numbers], axis=1), 0)
-        middle = (mean_within(scores, side) + mean_within(scores, ~side)) / 2
-        return scores - jnp.where(lloyd, middle, 0), directions
+        lloyd, side = number > _POWER_STEPS, (real & (last.scores > 0)).astype(centered.dtype)
+        directions = _totals(jnp.where(lloyd, side, last.scores)[:, None] * centered, numbers)
+        scores = jnp.sum(centered * directions[numbers], axis=1)
+        # A run's scores add up to 0, so one half's sum gives the means of both.
+        sums, counts = _totals(jnp.stack([side * scores, side], axis=1), numbers).T
+        middles = (sums / safe_divisor(counts) - sums / safe_divisor(sizes - counts)) / 2
+        return _Halves(scores - jnp.where(lloyd, middles[numbers], 0), directions)
 
-    start = (first & real).astype(centered.dtype), jnp.zeros_like(centered)
+    start = _Halves((first & real).astype(centered.dtype), jnp.zeros_like(centered))
     return jax.lax.fori_loop(0, 1 + _POWER_STEPS + _LLOYD_STEPS, step, start)

@@ -151,7 +151,7 @@ def _arrange(
     return order, tickets, jnp.zeros_like(rates).at[order].set(chances)
 
 
-@stage("slots")
+@stage("slots", work="light")
 def _sample(
     key: jax.Array,
     order: jax.Array,
