@@ -25,7 +25,7 @@ import jax.numpy as jnp
 from .._constraints import as_mask
 from .._core.compilation import stage
 from .._core.numerics import safe_divisor
-from .._neighbors import order_by, uniforms_for
+from .._neighbors import order_by, uniforms_for, when
 from ..extend import Pool
 from ._examples import SAMPLE, Examples
 from ._features import inverse_root, with_intercept
@@ -64,6 +64,14 @@ class Sample(NamedTuple):
     keys: jax.Array  # lowest first, they give a random order in which likely rows come early
 
 
+class _Shares(NamedTuple):
+    """What step 1 starts from. The arrays by row have shape (n,)."""
+
+    missing: jax.Array  # how many rows are still to be drawn
+    kept: jax.Array  # a mask of the rows that were grown, or passed as `labeled`
+    wanted: jax.Array  # each row's chance, as if nothing were kept yet
+
+
 class _Cells(NamedTuple):
     """Cell c has the rows `order[starts[c] : starts[c] + sizes[c]]`, in a random order."""
 
@@ -92,7 +100,8 @@ def information(points: jax.Array, examples: Examples, weights: jax.Array) -> ja
 
     sample = examples.shuffled.first(SAMPLE)
     scale = examples.shuffled.stop / safe_divisor(sample.stop)
-    return scale.astype(points.dtype) * sample.total(terms)
+    width = points.shape[1] + 1 + min(NYSTROM_FEATURES, len(examples.basis.landmarks))
+    return scale.astype(points.dtype) * sample.total(terms, jnp.zeros((width, width), points.dtype))
 
 
 def whitening_of(gram: jax.Array) -> jax.Array:
@@ -101,7 +110,6 @@ def whitening_of(gram: jax.Array) -> jax.Array:
     return inverse_root(gram + jnp.diag(rounding), RIDGE)
 
 
-@stage()
 def balanced_sample(
     points: jax.Array,
     examples: Examples,
@@ -111,11 +119,38 @@ def balanced_sample(
     seed: jax.Array,
 ) -> Sample:
     """Draw what the `grown` picks, a list of rows, leave of the k."""
-    picked = as_mask(grown, len(points))
-    size, kept, count = len(points), picked | pool.labeled, pool.k - picked.sum(dtype=jnp.int32)
-    appeals = jnp.where(pool.active, design.appeals / relative_costs(pool), 0).astype(points.dtype)
-    # `wanted` has the chances as if nothing were kept yet, and `chances` those of this draw.
+    shares, empty, is_needed = _shares(pool, design, grown, seed)
+    arguments = points, examples, design, shares, empty.keys, seed
+    return when(is_needed, lambda: Sample(_draw(*arguments), empty.keys), lambda: empty)
+
+
+@stage(work="light")
+def _shares(
+    pool: Pool, design: Design, grown: jax.Array, seed: jax.Array
+) -> tuple[_Shares, Sample, jax.Array]:
+    """The shares; a sample of no rows, with its keys; and whether any rows are to be drawn."""
+    picked, dtype = as_mask(grown, len(grown)), design.residuals.dtype
+    kept, count = picked | pool.labeled, pool.k - picked.sum(dtype=jnp.int32)
+    appeals = jnp.where(pool.active, design.appeals / relative_costs(pool), 0).astype(dtype)
     wanted = _scaled(appeals, count + kept.sum(dtype=jnp.int32))
+    # The lowest of such keys falls on each row in proportion to its chance.
+    waits = -jnp.log(uniforms_for(seed, jnp.cumsum(pool.active))).astype(dtype)
+    keys = jnp.log(waits / safe_divisor(jnp.where(kept, 0, wanted)))
+    empty = Sample(jnp.zeros_like(kept), jnp.clip(keys, -_LARGEST_LOG, _LARGEST_LOG))
+    return _Shares(count, kept, wanted), empty, count > 0
+
+
+@stage()
+def _draw(
+    points: jax.Array,
+    examples: Examples,
+    design: Design,
+    shares: _Shares,
+    keys: jax.Array,
+    seed: jax.Array,
+) -> jax.Array:
+    """Steps 1 to 3, which give the mask of the sample."""
+    size, count, kept, wanted = len(points), shares.missing, shares.kept, shares.wanted
     free, strata = jnp.where(kept, 0, wanted), max(size, 2 * examples.classes)
 
     def of_stratum(values: jax.Array) -> jax.Array:
@@ -123,9 +158,6 @@ def balanced_sample(
 
     owed = jnp.maximum(of_stratum(wanted - kept), _LEAST_KEPT * of_stratum(wanted))
     chances = _scaled(free * owed / safe_divisor(of_stratum(free)), count)
-    # The lowest of such keys falls on each row in proportion to its chance.
-    waits = -jnp.log(uniforms_for(seed, jnp.cumsum(pool.active))).astype(points.dtype)
-    keys = jnp.clip(jnp.log(waits / safe_divisor(free)), -_LARGEST_LOG, _LARGEST_LOG)
     cells = _cells(chances, count, keys, design, examples.groups.leaders)
     picks = jnp.where(cells.sizes > 0, cells.order[cells.starts], size)
     drawn = as_mask(picks, size)
@@ -133,21 +165,20 @@ def balanced_sample(
     whitening = whitening_of(information(points, examples, wanted * design.variances))
     linear = jnp.arange(len(whitening)) <= points.shape[1]
     masks = (~design.is_linear[:, None] | linear).astype(points.dtype)
-    shares = (drawn | kept).astype(points.dtype)
+    included = (drawn | kept).astype(points.dtype)
 
     def pulls(rows: jax.Array, real: jax.Array) -> jax.Array:
         outputs = design.outputs[rows]
-        excess = shares[rows, None] - ~design.is_linear[outputs] * wanted[rows, None]
+        excess = included[rows, None] - ~design.is_linear[outputs] * wanted[rows, None]
         dense = jnp.zeros((len(rows), len(masks)), points.dtype)
         dense = dense.at[jnp.arange(len(rows))[:, None], outputs].add(
             excess * design.residuals[rows]
         )
         return (real * dense).T @ features(points, examples, rows)
 
-    listed = examples.shuffled.first((count > 0) * examples.shuffled.stop)
-    start = _Swaps(picks, masks * (listed.total(pulls) @ whitening))
-    picks = _swap(start, cells, points, examples, design, whitening, masks, seed)
-    return Sample(as_mask(picks, size), keys)
+    error = masks * (examples.shuffled.total(pulls, jnp.zeros_like(masks)) @ whitening)
+    picks = _swap(_Swaps(picks, error), cells, points, examples, design, whitening, masks, seed)
+    return as_mask(picks, size)
 
 
 def _scaled(appeals: jax.Array, count: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ from .._neighbors import members_of
 T = TypeVar("T")
 
 BLOCK = 1024  # rows
+SHORT_BLOCK = 256  # for a list that is often short, since a block costs the same however full it is
 
 
 class RowList(NamedTuple):
@@ -38,20 +39,22 @@ class RowList(NamedTuple):
         places = self.start + number * length + jnp.arange(length)
         return jnp.where(places < self.stop, self.order[places], len(self.order))
 
-    def fold(self, step: Callable[[T, jax.Array], T], state: T) -> T:
+    def fold(self, step: Callable[[T, jax.Array], T], state: T, length: int = BLOCK) -> T:
         """Apply `step(state, rows)` to each block. The time follows the list's length."""
-        length = min(BLOCK, len(self.order))
+        length = min(length, len(self.order))
         blocks = -((self.start - self.stop) // length)
         return jax.lax.fori_loop(0, blocks, lambda i, x: step(x, self.block(i, length)), state)
 
-    def total(self, terms: Callable[[jax.Array, jax.Array], T]) -> T:
-        """The sum of `terms(rows, real)`, where `real`, shape (block, 1), marks the listed rows."""
+    def total(self, terms: Callable[[jax.Array, jax.Array], T], start: T, length: int = BLOCK) -> T:
+        """`start` plus the sum of `terms(rows, real)` over the blocks.
 
-        def of_block(rows: jax.Array) -> T:
-            return terms(rows, (rows < len(self.order))[:, None])
+        `real` has shape (length, 1), and is False past the end of the list.
+        """
 
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, self.order[:1]))
-        return self.fold(lambda sums, rows: jax.tree.map(jnp.add, sums, of_block(rows)), zeros)
+        def add(sums: T, rows: jax.Array) -> T:
+            return jax.tree.map(jnp.add, sums, terms(rows, (rows < len(self.order))[:, None]))
+
+        return self.fold(add, start, length)
 
     def fill(self, values: Callable[[jax.Array], T], arrays: T) -> T:
         """Arrays with an entry for each row, with `values(rows)` written at the listed ones."""

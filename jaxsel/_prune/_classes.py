@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from .._core.compilation import stage
 from .._core.numerics import safe_divisor
 from ..extend import Pool
-from ._audit import SUSPECT, Verdicts
+from ._audit import Verdicts
 from ._balance import Design
 from ._examples import Examples
 
@@ -23,8 +23,9 @@ _EVEN_SHARE = 0.25  # of the chances, which is spread evenly over the rows
 def design_for_classes(
     examples: Examples, pool: Pool, verdicts: Verdicts, importance: jax.Array
 ) -> Design:
+    """The chances, strata and residuals that this file's opening describes."""
     codes, doubts, dtype = examples.codes, verdicts.doubts, verdicts.doubts.dtype
-    believed = pool.active & (verdicts.margins >= SUSPECT)
+    believed = verdicts.believed
     total = safe_divisor(believed.sum(dtype=dtype))
     mean = jnp.sum(believed * doubts) / total
     appeals = believed * importance * (_EVEN_SHARE * mean + (1 - _EVEN_SHARE) * doubts)

@@ -23,17 +23,17 @@ _LONGEST = 5  # a standardised row is cut to this length
 
 
 class Frame(NamedTuple):
-    """Centres rows, scales them to a mean square length of 1, and turns them to principal axes."""
+    """Standardises rows: centres them, and scales them to a mean square length of 1."""
 
     center: jax.Array
     scale: jax.Array
-    axes: jax.Array
+    axes: jax.Array  # the principal axes, as columns
     variances: jax.Array  # of the standardised rows along each axis
 
     def __call__(self, points: jax.Array) -> jax.Array:
         points = points - self.center
         lengths = jnp.linalg.norm(points, axis=1, keepdims=True)
-        return points / jnp.maximum(self.scale, lengths / _LONGEST) @ self.axes
+        return points / jnp.maximum(self.scale, lengths / _LONGEST)
 
 
 class Basis(NamedTuple):
@@ -49,7 +49,10 @@ class Basis(NamedTuple):
 
     def similarities(self, inputs: jax.Array) -> jax.Array:
         """The kernel between standardised rows and the landmarks, shape (rows, landmarks)."""
-        return _similarities(inputs, self.landmarks, self.rate)
+        # Written with only sums and products, which XLA fuses into one vectorised kernel at any
+        # effort. A clamp at 0, or the rate outside the sums, makes it take half as long again.
+        own, theirs = (jnp.sum(self.rate * x * x, axis=1) for x in (inputs, self.landmarks))
+        return jnp.exp(inputs @ (2 * self.rate * self.landmarks).T - own[:, None] - theirs)
 
 
 def features_of(kernel: Operator, valid: jax.Array, rows: jax.Array) -> tuple[Frame, Basis]:
@@ -58,7 +61,9 @@ def features_of(kernel: Operator, valid: jax.Array, rows: jax.Array) -> tuple[Fr
     used = rows < len(points)
     frame = _frame(points[rows], used)
     landmarks, rate = frame(points[rows]), _rate(kernel, valid).astype(points.dtype)
-    gram = _similarities(landmarks, landmarks, rate) * (used & used[:, None])
+    squares = jnp.sum(landmarks**2, axis=1)
+    distances = squared_distances(squares[:, None] + squares, landmarks @ landmarks.T)
+    gram = jnp.exp(-rate * distances) * (used & used[:, None])
     return frame, Basis(landmarks, rate, inverse_root(gram, _JITTER) * used)
 
 
@@ -72,11 +77,6 @@ def inverse_root(gram: jax.Array, ridge: float) -> jax.Array:
     identity = jnp.eye(len(gram), dtype=gram.dtype)
     lower = jnp.linalg.cholesky(gram + ridge * identity)
     return jax.scipy.linalg.solve_triangular(lower, identity, lower=True).T
-
-
-def _similarities(inputs: jax.Array, others: jax.Array, rate: jax.Array) -> jax.Array:
-    squares = jnp.sum(inputs**2, axis=1)[:, None] + jnp.sum(others**2, axis=1)
-    return jnp.exp(-rate * squared_distances(squares, inputs @ others.T))
 
 
 def _rate(kernel: Operator, valid: jax.Array) -> jax.Array:

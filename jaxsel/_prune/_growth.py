@@ -1,17 +1,22 @@
 """Growing the first picks in rounds, by what three models fitted to them have yet to learn.
 
 The three are a vote of the nearest picks, kernel ridge regression and logistic regression. They are
-to classify, or *serve*, one row of each group of copies, or a sample of those rows. Only a served
-row can be picked, and only if its label is at least 0.4 times as likely as any other class.
-Each round:
+to classify, or *serve*, one row of each group of copies, or a sample of those rows.
+
+A label is *trusted* if it is at least 0.4 times as likely as any other class. That is stricter than
+not being suspect. Only a served row with a trusted label can be picked. A row whose label is not
+trusted is still served, and the models are to give it its likeliest class. Each round:
 
 1. Refit kernel ridge regression and logistic regression to the picks so far.
-2. A row's gap is its class's score less the best other. Its shortfall is how far the kernel model's
-   gap falls short of its held-out gap, squared (after Mindermann et al. 2022). The held-out gap is
-   taken in absolute value, and kept between 0.1 and 0.6.
+2. A row's *gap* is a model's score for its class less the best other score. Its *shortfall* is how
+   far the kernel model's gap falls short of its held-out gap, squared (after Mindermann et al.
+   2022). The held-out gap is taken in absolute value, and kept between 0.1 and 0.6. Its *influence*
+   is what it would add to the logistic model's accuracy (`_logistic.py`).
 3. Score each candidate by the rows that a vote of the nearest picks would newly classify rightly,
-   weighted by their shortfalls; by its own shortfall; and by its influence on the logistic model.
+   weighted by their shortfalls (`_votes.py`); by its own shortfall; and by its influence.
 4. Take the best candidates, starting with the best of each class that has no pick.
+
+Steps 1 and 2 take most of the time, so where there are over 16 rounds, some reuse the last results.
 
 Such picks find the borders between classes quickly. They hold no unlikely labels, though, so a
 model that has many of them becomes too sure. `growth_count` says when to stop.
@@ -24,22 +29,23 @@ import jax
 import jax.numpy as jnp
 
 from .._constraints import as_mask
-from .._core.compilation import compiled, stage
-from .._core.numerics import safe_divisor, uniforms_at
-from .._neighbors import nearest_neighbors, repeat, when
+from .._core.compilation import limited_blas, stage
+from .._core.numerics import safe_divisor
+from .._neighbors import concurrently, nearest_neighbors, order_by, repeat, uniforms_for, when
 from ..extend import Pool
 from . import _logistic
-from ._audit import SUSPECT, Verdicts
-from ._blocks import RowList
+from ._audit import Verdicts
+from ._blocks import SHORT_BLOCK, RowList
 from ._examples import SAMPLE, Examples
 from ._order import relative_costs
-from ._ridge import Moments, gaps_of, moments_of, weights_of
+from ._ridge import Moments, gaps_of, no_moments, solved, with_rows
 from ._votes import Voting
 
 _TRUSTED = -0.6  # the least lead of a label that is taken as the class of its row
 _UNLIKELY_PER_CLASS = 20  # labels, from which a model can learn how often they occur
 _ROUNDS = 8, 32  # the fewest and the most
 _ROW_ROUNDS = 2**21  # rows times rounds, between those bounds
+_MOST_FITS = 16  # of the models, spread evenly over the rounds, and one more when the warm-up ends
 _WARM_UP = 0.18  # the share of the picks that the votes choose alone
 _LANDMARKS = 512  # of the kernel model
 _WANTED_GAPS = 0.1, 0.6  # the least and the most that the kernel model is asked to reach
@@ -49,6 +55,7 @@ _OWN_SHORTFALL = 0.05
 _INFLUENCE = 1.25  # times the root of the share picked, since early estimates overshoot
 _TIES = 1e-4  # the largest tie-break, which outweighs the rounding of a small gain
 _BARRED, _FIRST_OF_CLASS = -2, 2  # scores are mapped into (−1, 1); these lie below and lift above
+_SORT_UNITS = 2**28  # priorities are sorted as whole multiples of 1 over this
 
 
 class _Plan(NamedTuple):
@@ -74,14 +81,33 @@ class _Problem(NamedTuple):
     eligible: jax.Array  # the rows that may be picked
     tie_breaks: jax.Array
     goal: jax.Array  # how many to pick
+    rounds: jax.Array  # in all
+
+
+class _Turn(NamedTuple):
+    """The picks so far, and what the next round is to do."""
+
+    picks: jax.Array  # with a slot for every row, so that all k share a program
+    chosen: jax.Array  # a mask of those, and of the rows that were passed as `labeled`
+    left: jax.Array  # rounds
+    is_warm: jax.Array  # whether the picks are enough for the fitted models to have a say
+    refits: jax.Array  # whether the round starts with steps 1 and 2
+
+
+class _KernelModel(NamedTuple):
+    fitted: jax.Array  # a mask of the rows behind the moments
+    moments: Moments
+    shortfalls: jax.Array  # shape (n,), with a mean of 1 over the served rows; 0 until warm
+
+
+class _LinearModel(NamedTuple):
+    logistic: _logistic.Logistic
+    influences: jax.Array  # shape (n,); 0 until warm
 
 
 class _State(NamedTuple):
-    picks: jax.Array  # with a slot for every row, so that all k share a program
-    left: jax.Array  # rounds
-    fitted: jax.Array  # the rows behind the moments
-    moments: Moments
-    logistic: _logistic.Logistic
+    turn: _Turn
+    models: tuple[_KernelModel, _LinearModel]
 
 
 class _Ranking(NamedTuple):
@@ -110,7 +136,10 @@ def grow(
     )
     problem, state = _start(examples, pool, verdicts, plan, graph, weights)
     del graph
-    return repeat(_round, lambda state: state.left, state, points, problem, title="Picks").picks
+    with limited_blas(1):  # its threads would wait on the core that the other model is using
+        return repeat(
+            _round, lambda x: x.turn.left, state, points, problem, title="Picks"
+        ).turn.picks
 
 
 def growth_count(examples: Examples, pool: Pool, verdicts: Verdicts) -> jax.Array:
@@ -120,7 +149,7 @@ def growth_count(examples: Examples, pool: Pool, verdicts: Verdicts) -> jax.Arra
     the labels that are not suspect lose to another class, and the labels have the entropy H, the
     effective number of classes is exp(H), and the count is 20 (exp(H) − 1) / s.
     """
-    believed, dtype = pool.active & (verdicts.margins >= SUSPECT), verdicts.margins.dtype
+    believed, dtype = verdicts.believed, verdicts.margins.dtype
     counts = examples.class_sizes(believed)
     total = safe_divisor(counts.sum(dtype=dtype))
     classes = jnp.exp(jax.scipy.special.entr(counts.astype(dtype) / total).sum())
@@ -130,7 +159,7 @@ def growth_count(examples: Examples, pool: Pool, verdicts: Verdicts) -> jax.Arra
     return jnp.minimum(jnp.clip(enough, 0, len(believed)).astype(jnp.int32), pool.k)
 
 
-@stage("width")
+@stage("width", work="light")
 def _plan(examples: Examples, pool: Pool, verdicts: Verdicts, width: int) -> _Plan:
     size, goal = len(pool.valid), growth_count(examples, pool, verdicts)
     total = goal + pool.labeled.sum(dtype=jnp.int32)
@@ -140,7 +169,7 @@ def _plan(examples: Examples, pool: Pool, verdicts: Verdicts, width: int) -> _Pl
     return _Plan(goal, served, is_sample, queries, queries | pool.labeled)
 
 
-@stage()
+@stage(work="light")
 def _start(
     examples: Examples,
     pool: Pool,
@@ -154,78 +183,107 @@ def _start(
     voting = Voting(served, neighbors, codes, jnp.where(trusted, codes, verdicts.suggested))
     weights = weights * examples.distinct.stop.astype(dtype) / safe_divisor(weights.sum())
     eligible = trusted & (weights > 0) & plan.queries
-    tie_breaks = _TIES * uniforms_at(jax.random.key(0), jnp.cumsum(pool.active)).astype(dtype)
+    tie_breaks = _TIES * uniforms_for(jnp.uint32(0), jnp.cumsum(pool.active)).astype(dtype)
     rounds = jnp.clip(_ROW_ROUNDS // safe_divisor(served.stop), *_ROUNDS)
     rounds = jnp.minimum(rounds, goal).astype(jnp.int32)
     if pool.limits is not None:
         pool = replace(pool, limits=pool.limits.prepared())
-    width = min(_LANDMARKS, size)
-    moments = Moments(*(jnp.zeros((width, x), dtype) for x in (width, examples.classes)))
-    picks, logistic = jnp.full(size, size, jnp.int32), _logistic.untrained(examples)
-    state = _State(picks, rounds, jnp.zeros(size, bool), moments, logistic)
-    problem = _Problem(examples, pool, voting, verdicts.gaps, weights, eligible, tie_breaks, goal)
-    return problem, state
+    problem = _Problem(
+        examples, pool, voting, verdicts.gaps, weights, eligible, tie_breaks, goal, rounds
+    )
+    turn = _turn(jnp.full(size, size, jnp.int32), pool.labeled, rounds, jnp.bool_(False), problem)
+    moments, zeros = no_moments(examples, examples.basis.first(_LANDMARKS)), jnp.zeros(size, dtype)
+    kernel = _KernelModel(jnp.zeros(size, bool), moments, zeros)
+    return problem, _State(turn, (kernel, _LinearModel(_logistic.untrained(examples), zeros)))
 
 
-@compiled(quick=True)
+def _turn(
+    picks: jax.Array, chosen: jax.Array, left: jax.Array, was_warm: jax.Array, problem: _Problem
+) -> _Turn:
+    """The turn that has `left` rounds to go, itself included."""
+    is_warm = chosen.sum() >= _WARM_UP * (problem.goal + problem.pool.labeled.sum())
+    is_due = left * _MOST_FITS % safe_divisor(problem.rounds) < _MOST_FITS
+    return _Turn(picks, chosen, left, is_warm, is_due | (is_warm & ~was_warm))
+
+
 def _round(state: _State, points: jax.Array, problem: _Problem) -> _State:
-    pool, size = problem.pool, len(points)
-    picked = as_mask(state.picks, size)
-    chosen, left = picked | pool.labeled, pool.candidates & ~picked
-    count = picked.sum(dtype=jnp.int32)
-    wanted = -((count - problem.goal) // state.left)
+    arguments = state, points, problem
+    kernel, linear = when(
+        state.turn.refits,
+        lambda: concurrently(_refit_kernel, _refit_linear, *arguments),
+        lambda: state.models,
+    )
+    turn = _pick(state.turn, kernel.shortfalls, linear.influences, problem)
+    return _State(turn, (kernel, linear))
+
+
+@stage()
+def _refit_kernel(state: _State, points: jax.Array, problem: _Problem) -> _KernelModel:
+    """Steps 1 and 2 for kernel ridge regression."""
+    examples, voting, turn, (model, _) = problem.examples, problem.voting, state.turn, state.models
+    basis, fresh = examples.basis.first(_LANDMARKS), RowList.of(turn.chosen & ~model.fitted)
+    moments = with_rows(model.moments, points, examples, basis, fresh, SHORT_BLOCK)
+    weights = solved(moments, basis).weights
+
+    def shortfalls(rows: jax.Array) -> jax.Array:
+        scores = basis.similarities(examples.frame(points[rows])) @ weights
+        wanted = jnp.clip(abs(problem.gaps[rows]), *_WANTED_GAPS)
+        return jnp.maximum(wanted - gaps_of(scores, voting.targets[rows]), 0) ** 2
+
+    scored = voting.served.first(turn.is_warm * voting.served.stop)
+    found = scored.fill(shortfalls, jnp.zeros_like(model.shortfalls))
+    return _KernelModel(turn.chosen, moments, found * (scored.stop / safe_divisor(found.sum())))
+
+
+@stage()
+def _refit_linear(state: _State, points: jax.Array, problem: _Problem) -> _LinearModel:
+    """Steps 1 and 2 for logistic regression."""
+    examples, voting, turn, (_, model) = problem.examples, problem.voting, state.turn, state.models
+    logistic = _logistic.refitted(model.logistic, points, examples, RowList.of(turn.chosen))
+    scored = voting.served.first(turn.is_warm * voting.served.stop)
+    influence = _logistic.influence(
+        logistic, points, examples, scored.first(SAMPLE), voting.targets, problem.weights
+    )
+
+    def influences(rows: jax.Array) -> jax.Array:
+        return influence(examples.frame(points[rows]), voting.codes[rows])
+
+    return _LinearModel(logistic, scored.fill(influences, jnp.zeros_like(model.influences)))
+
+
+@stage()
+def _pick(turn: _Turn, shortfalls: jax.Array, influences: jax.Array, problem: _Problem) -> _Turn:
+    """Steps 3 and 4."""
+    pool, size, chosen = problem.pool, len(turn.picks), turn.chosen
+    picked = chosen & ~pool.labeled
+    left, count = pool.candidates & ~picked, picked.sum(dtype=jnp.int32)
+    wanted = -((count - problem.goal) // turn.left)
     allowed = left if pool.limits is None else pool.limits.allowed(picked, left, pool.k)
     allowed &= problem.eligible
-    state, weights, own_gains = _consult_models(state, points, problem, chosen)
+    needs = jnp.where(turn.is_warm, _SHORTFALL_SHARE * shortfalls + 1 - _SHORTFALL_SHARE, 1)
+    weights = problem.weights * needs
+    in_rows = jnp.sqrt(chosen.sum().astype(weights.dtype) * problem.voting.served.stop)
+    own_gains = _OWN_SHORTFALL * problem.weights * shortfalls + _INFLUENCE * in_rows * influences
 
     def rank(_: jax.Array, last: _Ranking) -> _Ranking:
         gains = problem.voting.gains(weights, chosen, last.bids) + own_gains
         priorities = _priorities(gains, problem, chosen, allowed)
-        rows = jnp.argsort(-priorities).astype(jnp.int32)
+        below_top = (_FIRST_OF_CLASS + 1) * _SORT_UNITS - (priorities * _SORT_UNITS).astype(
+            jnp.int32
+        )
+        rows = order_by(below_top, (_FIRST_OF_CLASS + 1 - _BARRED) * _SORT_UNITS)
         bar = priorities[rows[jnp.minimum(2 * wanted, problem.goal - 1)]]
         return _Ranking(jnp.where(allowed, jnp.maximum(priorities - bar, 0), 0), rows)
 
-    # Rank twice. The second time, a row that the first one's leaders would serve is worth less.
-    rows = jax.lax.fori_loop(0, 2, rank, _Ranking(jnp.zeros_like(weights), state.picks)).rows
+    # Rank twice. The second time, a row that the first ranking's best would serve counts for less.
+    rows = jax.lax.fori_loop(0, 2, rank, _Ranking(jnp.zeros_like(weights), turn.picks)).rows
     taken = allowed[rows]
     if pool.limits is not None:
         taken = pool.limits.accepts(picked, left, pool.k, rows, taken)
     turns = jnp.cumsum(taken)
     places = jnp.where(taken & (turns <= wanted), count + turns - 1, size)
-    return state._replace(picks=state.picks.at[places].set(rows, mode="drop"), left=state.left - 1)
-
-
-def _consult_models(
-    state: _State, points: jax.Array, problem: _Problem, chosen: jax.Array
-) -> tuple[_State, jax.Array, jax.Array]:
-    """Steps 1 and 2: the new state, each row's weight in the vote, and its own gain as a pick."""
-    examples, voting = problem.examples, problem.voting
-    basis, served = examples.basis.first(_LANDMARKS), voting.served
-    fresh = moments_of(points, examples, basis, RowList.of(chosen & ~state.fitted))
-    moments = jax.tree.map(jnp.add, state.moments, fresh)
-    kernel_weights = weights_of(moments, basis)
-    logistic = _logistic.refitted(state.logistic, points, examples, RowList.of(chosen))
-
-    warm = chosen.sum() >= _WARM_UP * (problem.goal + problem.pool.labeled.sum())
-    scored = served.first(warm * served.stop)
-    influence = _logistic.influence(
-        logistic, points, examples, scored.first(SAMPLE), voting.targets, problem.weights
-    )
-
-    def appraise(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-        inputs = examples.frame(points[rows])
-        gaps = gaps_of(basis.similarities(inputs) @ kernel_weights, voting.targets[rows])
-        wanted = jnp.clip(abs(problem.gaps[rows]), *_WANTED_GAPS)
-        return jnp.maximum(wanted - gaps, 0) ** 2, influence(inputs, voting.codes[rows])
-
-    zeros = jnp.zeros_like(problem.weights)
-    shortfalls, influences = scored.fill(appraise, (zeros, zeros))
-    shortfalls *= served.stop / safe_divisor(shortfalls.sum())
-    weights = jnp.where(warm, _SHORTFALL_SHARE * shortfalls + 1 - _SHORTFALL_SHARE, 1)
-    in_rows = jnp.sqrt(chosen.sum().astype(zeros.dtype) * served.stop)
-    gains = _OWN_SHORTFALL * problem.weights * shortfalls + _INFLUENCE * in_rows * influences
-    state = state._replace(fitted=chosen, moments=moments, logistic=logistic)
-    return state, problem.weights * weights, gains
+    picks = turn.picks.at[places].set(rows, mode="drop")
+    return _turn(picks, as_mask(picks, size) | pool.labeled, turn.left - 1, turn.is_warm, problem)
 
 
 def _priorities(

@@ -19,16 +19,16 @@ from .._core.compilation import stage
 from .._core.numerics import safe_divisor
 from .._core.status import Diagnosis, Status, require
 from ._examples import SAMPLE, Examples
-from ._ridge import leverage_map, moments_of, weights_of
+from ._ridge import leverage_map, leverages_of, no_moments, solved, with_rows
 
-_VOTERS = 10
-_VOTE_SHARE = 1 / 3
+_VOTERS = 10  # the nearest other groups, in step 2
+_VOTE_SHARE = 1 / 3  # of the prediction, in step 3
 _OUTSIDE_VOTES = 4  # in step 4, the prediction from other groups counts as this many rows
 _MOST_LEVERAGE = 0.99  # against rounding; the ridge keeps it lower
 
 
 class HeldOut(NamedTuple):
-    """Our own predictions."""
+    """The fitted parts of steps 1 and 2. Calling it gives the predictions of step 4."""
 
     weights: jax.Array  # of the ridge regression, shape (landmarks, classes)
     leverages: jax.Array  # shape (n,), and 0 for a row that was not fitted
@@ -76,15 +76,15 @@ Predictor = HeldOut | Given
 def held_out(points: jax.Array, examples: Examples, neighbors: jax.Array) -> HeldOut:
     """Fit the ridge regression. In a pool of over 32,768 groups, a sample of them does."""
     basis, sample = examples.basis, examples.distinct.first(SAMPLE)
-    moments = moments_of(points, examples, basis, sample)
-    to_leverage = leverage_map(moments, basis)
+    ridge = solved(with_rows(no_moments(examples, basis), points, examples, basis, sample), basis)
+    to_leverage = leverage_map(ridge, basis)
 
     def leverages(rows: jax.Array) -> jax.Array:
-        mapped = basis.similarities(examples.frame(points[rows])) @ to_leverage
-        return jnp.minimum(jnp.sum(mapped**2, axis=1), _MOST_LEVERAGE)
+        similarities = basis.similarities(examples.frame(points[rows]))
+        return jnp.minimum(leverages_of(similarities, to_leverage), _MOST_LEVERAGE)
 
     found = sample.fill(leverages, jnp.zeros(len(points), points.dtype))
-    return HeldOut(weights_of(moments, basis), found, neighbors[:, : _VOTERS + 1])
+    return HeldOut(ridge.weights, found, neighbors[:, : _VOTERS + 1])
 
 
 def given(

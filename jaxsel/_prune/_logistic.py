@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from .._core.numerics import safe_divisor
-from ._blocks import RowList
+from ._blocks import SHORT_BLOCK, RowList
 from ._examples import Examples
 from ._features import with_intercept
 
@@ -24,15 +24,21 @@ _SHARPNESS = 2  # of the softmax whose probability for the right class stands fo
 
 
 class Logistic(NamedTuple):
-    """The weights W, and the diagonal of H."""
+    """The weights W, and H = axes diag(curvatures[:, c]) axesᵀ for each class c."""
 
-    weights: jax.Array  # (width + 1, classes)
-    curvatures: jax.Array  # of the same shape
-    known: jax.Array  # the classes that have a row in the pool
+    weights: jax.Array  # shape (d + 1, classes); the last row is the intercept
+    axes: jax.Array  # the principal axes and that of the intercept, shape (d + 1, d + 1)
+    curvatures: jax.Array  # shape (d + 1, classes)
+    known: jax.Array  # a mask of the classes that have a row in the pool
 
     def chances(self, inputs: jax.Array, sharpness: float = 1) -> jax.Array:
-        logits = sharpness * inputs @ self.weights
-        return jax.nn.softmax(jnp.where(self.known, logits, jnp.finfo(logits.dtype).min))
+        """The probabilities of the classes, for standardised rows with a last column of ones."""
+        barred = jnp.where(self.known, 0, jnp.finfo(inputs.dtype).min / 2).astype(inputs.dtype)
+        return jax.nn.softmax(inputs @ (sharpness * self.weights) + barred)
+
+    def newton(self, gradient: jax.Array) -> jax.Array:
+        """H⁻¹ g, for a gradient g of the shape of W."""
+        return self.axes @ (self.axes.T @ gradient / self.curvatures)
 
 
 class _Descent(NamedTuple):
@@ -41,10 +47,25 @@ class _Descent(NamedTuple):
     gradient: jax.Array  # before it
 
 
+class _Slopes(NamedTuple):
+    """Sums over the picks, at the present weights."""
+
+    gradient: jax.Array  # of the log loss
+    spreads: jax.Array  # p (1 − p) for each class
+
+
+class _Bend(NamedTuple):
+    """How the loss changes along a direction."""
+
+    second: jax.Array  # its second derivative
+    fastest: jax.Array  # the largest rate of change of any pick's logit
+
+
 def untrained(examples: Examples) -> Logistic:
-    variances = examples.frame.variances
-    zeros = jnp.zeros((len(variances) + 1, examples.classes), variances.dtype)
-    return Logistic(zeros, zeros + _RIDGE, examples.known)
+    """The model whose weights are all 0."""
+    axes = jnp.pad(examples.frame.axes, (0, 1)).at[-1, -1].set(1)
+    zeros = jnp.zeros((len(axes), examples.classes), axes.dtype)
+    return Logistic(zeros, axes, zeros + _RIDGE, examples.known)
 
 
 def refitted(model: Logistic, points: jax.Array, examples: Examples, picks: RowList) -> Logistic:
@@ -53,41 +74,43 @@ def refitted(model: Logistic, points: jax.Array, examples: Examples, picks: RowL
     The directions are preconditioned conjugate gradients (Polak and Ribière 1969), and the length
     of each step is Newton's.
     """
-    Pair = tuple[jax.Array, jax.Array]
-    variances = jnp.append(examples.frame.variances, 1)[:, None]
+    variances, zeros = (
+        jnp.append(examples.frame.variances, 1)[:, None],
+        jnp.zeros_like(model.weights),
+    )
 
     def step(_: jax.Array, state: _Descent) -> _Descent:
-        model, direction, last = state
+        model, last = state.model, state.gradient
 
-        def slopes(rows: jax.Array, real: jax.Array) -> Pair:
+        def slopes(rows: jax.Array, real: jax.Array) -> _Slopes:
             inputs = with_intercept(examples.frame(points[rows]))
             chances = model.chances(inputs)
             errors = real * (chances - examples.targets(rows))
-            return inputs.T @ errors, jnp.sum(real * chances * (1 - chances), axis=0)
+            return _Slopes(inputs.T @ errors, jnp.sum(real * chances * (1 - chances), axis=0))
 
-        gradient, spreads = picks.total(slopes)
-        gradient, curvatures = gradient + _RIDGE * model.weights, variances * spreads + _RIDGE
-        momentum = jnp.vdot(gradient / curvatures, gradient - last)
-        momentum = jnp.maximum(momentum, 0) / safe_divisor(jnp.vdot(last / curvatures, last))
-        direction = momentum * direction - gradient / curvatures
+        found = picks.total(slopes, _Slopes(zeros, zeros[0]), SHORT_BLOCK)
+        gradient = found.gradient + _RIDGE * model.weights
+        model = model._replace(curvatures=variances * found.spreads + _RIDGE)
+        scaled = model.newton(gradient)
+        momentum = jnp.maximum(jnp.sum(scaled * (gradient - last)), 0)
+        momentum /= safe_divisor(jnp.sum((model.axes.T @ last) ** 2 / model.curvatures))
+        direction = momentum * state.direction - scaled
 
-        def bend(found: Pair, rows: jax.Array) -> Pair:
-            """The loss's second derivative along the direction, and the fastest logit's speed."""
+        def bend(found: _Bend, rows: jax.Array) -> _Bend:
             inputs = with_intercept(examples.frame(points[rows]))
             chances, real = model.chances(inputs), (rows < len(points))[:, None]
             moves = real * inputs @ direction
             centered = moves - jnp.sum(chances * moves, axis=1, keepdims=True)
-            second, fastest = found
-            return second + jnp.sum(chances * centered**2), jnp.maximum(fastest, abs(moves).max())
+            second = found.second + jnp.sum(chances * centered**2)
+            return _Bend(second, jnp.maximum(found.fastest, abs(moves).max()))
 
-        start = _RIDGE * jnp.sum(direction**2), jnp.zeros((), direction.dtype)
-        second, fastest = picks.fold(bend, start)
-        length = -jnp.vdot(gradient, direction) / safe_divisor(second)
-        length /= jnp.maximum(abs(length) * fastest / _LONGEST_STEP, 1)
-        moved = Logistic(model.weights + length * direction, curvatures, model.known)
+        start = _Bend(_RIDGE * jnp.sum(direction**2), jnp.zeros((), direction.dtype))
+        along = picks.fold(bend, start, SHORT_BLOCK)
+        length = -jnp.sum(gradient * direction) / safe_divisor(along.second)
+        length /= jnp.maximum(abs(length) * along.fastest / _LONGEST_STEP, 1)
+        moved = model._replace(weights=model.weights + length * direction)
         return _Descent(moved, direction, gradient)
 
-    zeros = jnp.zeros_like(model.weights)
     return jax.lax.fori_loop(0, _STEPS, step, _Descent(model, zeros, zeros)).model
 
 
@@ -111,13 +134,15 @@ def influence(
         right = jnp.sum(real * weights[rows, None] * chances * wanted, axis=1, keepdims=True)
         return inputs.T @ (_SHARPNESS * right * (wanted - chances))
 
-    ascent = sample.total(slopes) / model.curvatures / safe_divisor(sample.stop)
+    ascent = model.newton(sample.total(slopes, jnp.zeros_like(model.weights)))
+    ascent /= safe_divisor(sample.stop)
 
     def of(inputs: jax.Array, codes: jax.Array) -> jax.Array:
         inputs = with_intercept(inputs)
         chances = model.chances(inputs)
         gains = jnp.sum(inputs @ ascent * (examples.one_hot(codes) - chances), axis=1)
-        leverages = jnp.sum(inputs**2 @ (1 / model.curvatures) * chances * (1 - chances), axis=1)
+        lengths = (inputs @ model.axes) ** 2 @ (1 / model.curvatures)  # xᵀ H⁻¹ x for each class
+        leverages = jnp.sum(lengths * chances * (1 - chances), axis=1)
         return gains / (1 + leverages)
 
     return of

@@ -48,9 +48,7 @@ class Mistakes(NamedTuple):
     exponent: jax.Array  # a
     floor: jax.Array  # u
     pairs: jax.Array  # v
-    overlaps: (
-        jax.Array
-    )  # O_yc O_cy, where O_yc is the mean of q_c over the rows of the true class y
+    overlaps: jax.Array  # O_yc O_cy, where O_yc is the mean of q_c over the true class y
     sizes: jax.Array  # of each class, over their mean; 0 for a column that no row has
     skill: jax.Array  # the share of labels predicted rightly, rescaled so that 1 / classes is 0
 

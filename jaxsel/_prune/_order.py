@@ -40,6 +40,7 @@ def final_picks(
     grown: jax.Array,
     drawn: jax.Array,
     keys: jax.Array,
+    believed: jax.Array,
     margins: jax.Array,
     importance: jax.Array,
     slots: int,
@@ -47,6 +48,7 @@ def final_picks(
     """The picks, shape (slots,), and the mask of suspect rows.
 
     `grown` lists rows, `drawn` is the mask of the sample, and `keys` give the random order.
+    `believed` and `margins` are those of the verdicts on the labels.
     """
     suspect = margins < SUSPECT
     size, rows = len(keys), jnp.arange(len(keys), dtype=jnp.int32)
@@ -63,7 +65,7 @@ def final_picks(
     codes, tiers = jnp.where(pool.candidates, examples.codes, examples.classes)[order], tiers[order]
     ranks = ranks_within(codes, jnp.ones(size, bool), order_by(codes, examples.classes))
     ranks += examples.class_sizes(pool.labeled)[codes]
-    owed = _owed(examples, pool, pool.active & ~suspect, importance)[codes]
+    owed = _owed(examples, pool, believed, importance)[codes]
     first = (ranks == 0) & (tiers < _BARRED) & (importance[order] > 0)
     marked = first | ((ranks < owed) & (tiers < _UNIMPORTANT))
     taken = marked | (jnp.cumsum(~marked) <= pool.k - marked.sum())

@@ -2,10 +2,12 @@
 
 The method is our own. Each step names the file that has its formulas and its sources.
 
-1. Group the rows that are copies of each other, so that they cannot vouch for each other's labels
-   (`_examples.py`).
-2. Predict each label from the other rows (`_held_out.py`), and set aside as suspect those that are
-   less likely than the overlap of the classes explains (`_audit.py`, `_mistakes.py`).
+1. Group the rows that are copies of each other (`_examples.py`). Copies are taken for one record
+   that was stored many times, so they may not vouch for each other's labels. They may if they were
+   evidently labelled one by one: if their labels differ, or if they are a large part of their class
+   or of the pool.
+2. Predict each label from the other rows (`_held_out.py`), and set aside as *suspect* those that
+   are less likely than the overlap of the classes explains (`_audit.py`, `_mistakes.py`).
 3. Grow the first picks by what models fitted to them have yet to learn (`_growth.py`). That is all
    of them if the classes lie far apart, and a few hundred if they overlap.
 4. Draw the rest as a balanced sample, in which each label is as frequent at any point as it is in
@@ -13,6 +15,21 @@ The method is our own. Each step names the file that has its formulas and its so
 5. See that each rare class has its share, and apply the constraints (`_order.py`).
 
 Real-valued labels skip step 3, and `_values.py` has their part of steps 2 and 4.
+
+Every row has a label. As in all selectors, `labeled` means the rows that are chosen already: here,
+those that the caller has kept. Step 2 measures each label against the best other class in three
+ways:
+
+    gap       the difference of their predicted scores; it sets how well step 3 must fit the row
+    lead      the difference of their probabilities over the larger one, from −1 to 1
+    margin    the lead, but shrunk towards 0 where it is negative and overlap would explain that
+
+and these sort the labels:
+
+    suspect    margin < −0.7    picked last
+    believed   not suspect      may be drawn in step 4
+    unlikely   lead < 0         drawn in step 4 as often as the pool has them, unless suspect
+    trusted    lead ≥ −0.6      may be grown in step 3
 """
 
 from typing import Any
@@ -94,7 +111,8 @@ def prune(
             Columns should be on comparable scales, so standardise a table first.
         k: How many rows to keep.
         key: Optional. It seeds the samples that are drawn.
-        labeled: Rows that are kept already, as a mask or as indices. The picks add to them.
+        labeled: Rows that are kept already, as a mask or as indices. The picks add to them. It
+            does not say which rows have a label: `valid` does.
         valid: A mask whose False rows are padding. They need no label.
         labels: Each row's class, shape (n,): whole numbers or strings. Real numbers with
             `regression`.
@@ -164,7 +182,7 @@ def _prune(
             predictor = held_out(points, examples, neighbors)
         else:
             predictor, check = given(probabilities, examples, labels.count)
-        verdicts = audit(points, examples, predictor)
+        verdicts = audit(points, examples, pool, predictor)
         grown = grow(points, examples, pool, verdicts, neighbors, weights)
         design = design_for_classes(examples, pool, verdicts, importance)
     else:
@@ -177,7 +195,7 @@ def _prune(
 
     sample = balanced_sample(points, examples, pool, design, grown, seed)
     picks, suspect = final_picks(
-        examples, pool, grown, *sample, verdicts.margins, importance, slots
+        examples, pool, grown, *sample, verdicts.believed, verdicts.margins, importance, slots
     )
     return Picks(picks, PruneInfo(suspect, verdicts.margins, verdicts.suggested), check)
 

@@ -35,8 +35,9 @@ _STRATA = 16  # of equal size, by the prediction
 
 
 class ValueVerdicts(NamedTuple):
-    """What the other rows say of each row's value. Both are zero for a row that is not active."""
+    """What the other rows say of each row's value. All is zero for a row that is not active."""
 
+    believed: jax.Array  # a mask of the active rows whose values are not suspect
     margins: jax.Array
     suggested: jax.Array  # the code of the label that is nearest to the prediction
 
@@ -81,12 +82,12 @@ def judge_values(
     # 1 for a perfect prediction, and 0 at an error of 2.5 standard deviations.
     margins = UNLIKELY + (1 - UNLIKELY) / (1 + abs(values - predictions))
     margins = pool.active * jnp.where(suspect, -1 + (1 + SUSPECT) / distances, margins)
-    suggested = pool.active * codes[_nearest_value(values, predictions, pool.active & ~suspect)]
     believed = pool.active & ~suspect
+    suggested = pool.active * codes[_nearest_value(values, predictions, believed)]
     design = _design(
         points, examples, pool, predictions, quantiles, believed, neighbors, importance
     )
-    return ValueVerdicts(margins, suggested), design
+    return ValueVerdicts(believed, margins, suggested), design
 
 
 def _nearest_value(values: jax.Array, predictions: jax.Array, among: jax.Array) -> jax.Array:
@@ -120,7 +121,7 @@ def _design(
 
     # The whitening is triangular, so its corner is that of the linear features alone.
     corner = whitening[:width, :width]
-    line = corner @ (examples.shuffled.total(crossed)[:width] @ corner)
+    line = corner @ (examples.shuffled.total(crossed, jnp.zeros_like(gram[0]))[:width] @ corner)
 
     def appraise(rows: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         block, near = features(points, examples, rows), neighbors[examples.groups.leaders[rows]]

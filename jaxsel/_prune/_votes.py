@@ -20,9 +20,7 @@ class Voting(NamedTuple):
     """A graph of nearest neighbours, with the class that each row should be given."""
 
     served: RowList  # the rows to be classified
-    neighbors: (
-        jax.Array
-    )  # nearest first, and so starting with the row itself; n where there is none
+    neighbors: jax.Array  # nearest first, starting with the row itself; n where there is none
     codes: jax.Array  # the label that each row votes for
     targets: jax.Array  # the class that it should be given
 
@@ -30,7 +28,8 @@ class Voting(NamedTuple):
         """What each row would add to the weighted number of rows that are classified rightly.
 
         Rows are picked in batches. So each row served counts on the neighbour with the highest
-        positive bid, and is worth to the others only what they would add to that one.
+        positive *bid*, which is the one likeliest to be in the batch. The others gain from that row
+        only what they would add to that neighbour's vote.
         """
         size = len(chosen)
         ranks = jnp.arange(1, self.neighbors.shape[1] + 1, dtype=weights.dtype).at[0].set(_OWN_RANK)
@@ -40,11 +39,11 @@ class Voting(NamedTuple):
             votes = ((near < size) & (rows < size)[:, None]) * ranks**-_DECAY
             right = votes * (self.codes[near] == self.targets[rows, None])
             offers = jnp.where(near < size, bids[near], 0)
-            leads = (offers > 0) & (offers == offers.max(axis=1, keepdims=True))
+            is_best = (offers > 0) & (offers == offers.max(axis=1, keepdims=True))
 
             def tally(values: jax.Array) -> jax.Array:
                 given = jnp.sum(values * chosen[near], axis=1, keepdims=True)
-                return given + ~leads * jnp.sum(values * leads, axis=1, keepdims=True)
+                return given + ~is_best * jnp.sum(values * is_best, axis=1, keepdims=True)
 
             good, cast = tally(right), tally(votes) + _DOUBT
             changes = (good + right) / (cast + votes) - good / cast
