@@ -121,7 +121,12 @@ def balanced_sample(
     """Draw what the `grown` picks, a list of rows, leave of the k."""
     shares, empty, is_needed = _shares(pool, design, grown, seed)
     arguments = points, examples, design, shares, empty.keys, seed
-    return when(is_needed, lambda: Sample(_draw(*arguments), empty.keys), lambda: empty)
+
+    def drawn() -> Sample:
+        return Sample(_draw(*arguments), empty.keys)
+
+    # Growth often makes every pick. `_draw` is slow to compile, so it waits until it is needed.
+    return when(is_needed, drawn, lambda: empty, usually=False)
 
 
 @stage(work="light")

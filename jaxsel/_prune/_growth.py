@@ -133,6 +133,7 @@ def grow(
         plan.is_sample,
         lambda: nearest_neighbors(points, points, width, plan.queries, plan.references).indices,
         lambda: neighbors,
+        usually=False,
     )
     problem, state = _start(examples, pool, verdicts, plan, graph, weights)
     del graph

@@ -45,7 +45,7 @@ from .._core.records import with_fields
 from .._core.results import Selection
 from .._core.status import SelectionError, healthy
 from .._graph import merge_copies
-from .._neighbors import bind_points, points_of, seed_of
+from .._neighbors import bind_points, compiles_ahead, points_of, seed_of
 from ..extend import Operator, Picks, Pool, per_row, record
 from ..kernels import Gaussian
 from ._audit import Verdicts, audit
@@ -156,6 +156,7 @@ def prune(
     importance=Importance(),
     constraints=Constraints(),
 )
+@compiles_ahead
 def _prune(
     kernel: Operator,
     pool: Pool,
@@ -168,8 +169,8 @@ def _prune(
 ) -> Picks:
     shape = min(BLOCK, kernel.size), labels.classes
     reserve(_ARRAYS_BY_CLASS, shape, kernel.dtype, "prune", "Merge classes, or prune by parts.")
-    key, points, check = jax.random.key(0) if key is None else key, points_of(kernel)[0], healthy()
-    importance, seed, grown = _defaults(points, importance, key)
+    points, check = points_of(kernel)[0], healthy()
+    importance, key, seed, grown = _defaults(points, importance, key)
     merged = merge_copies(points, pool, importance, _COPY)
     neighbors, leaders, weights = merged.local.indices, merged.leaders, merged.weights
     del merged
@@ -202,12 +203,12 @@ def _prune(
 
 @stage(work="light")
 def _defaults(
-    points: jax.Array, importance: jax.Array | None, key: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The importance with a peak of 1, the seed of the sample, and an empty list of picks."""
-    size = len(points)
+    points: jax.Array, importance: jax.Array | None, key: jax.Array | None
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """The importance with a peak of 1, the key, the sample's seed, and an empty list of picks."""
+    size, key = len(points), jax.random.key(0) if key is None else key
     scaled = jnp.ones(size, points.dtype) if importance is None else importance / importance.max()
-    return scaled, seed_of(key), jnp.full(size, size, jnp.int32)
+    return scaled, key, seed_of(key), jnp.full(size, size, jnp.int32)
 
 
 _PRUNE = Selector(_prune, Gaussian)

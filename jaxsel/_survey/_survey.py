@@ -35,7 +35,7 @@ from .._core.numerics import bits_at, safe_divisor, uniforms_at
 from .._core.operators import Bound, bind_compiled
 from .._core.results import Selection
 from .._graph import SparseSimilarities
-from .._neighbors import bind_points, points_of
+from .._neighbors import bind_points, compiles_ahead, points_of
 from ..extend import Operator, Picks, Pool
 from ..kernels import Gaussian, Graph
 from ._anchors import Anchors, anchors_of
@@ -95,6 +95,7 @@ def _bind(source: Any, valid: jax.Array) -> Bound:
 
 
 @staged(_bind, probabilities=OptionalProbabilities(), importance=Importance())
+@compiles_ahead
 def _survey(
     kernel: Operator,
     pool: Pool,
@@ -105,17 +106,23 @@ def _survey(
     importance: jax.Array | None,
 ) -> Picks:
     """Steps 1 to 6. The result has length `slots`, and its first `pool.k` entries are picks."""
-    # Not `pool.candidates`, which leaves out empty rows: an estimate has to speak for those too.
-    candidates = pool.valid & ~pool.labeled
     on_graph = isinstance(kernel, SparseSimilarities)
     points = _graph_points(kernel) if on_graph else points_of(kernel)[0]
+    candidates, fingerprint = _candidates(points, pool)
     anchors = anchors_of(points, candidates)
     arranged = _arrange(anchors, candidates, pool.k, probabilities, importance)
-    return _sample(key, *arranged, _fingerprint(points, candidates), pool.k, slots)
+    return _sample(key, *arranged, fingerprint, pool.k, slots)
 
 
 _SURVEY = Selector(_survey, Gaussian)
-_fingerprint = stage(work="light")(fingerprint_of)
+
+
+@stage(work="light")
+def _candidates(points: jax.Array, pool: Pool) -> tuple[jax.Array, jax.Array]:
+    """The mask of the candidates, and their fingerprint."""
+    # Not `pool.candidates`, which leaves out empty rows: an estimate has to speak for those too.
+    candidates = pool.valid & ~pool.labeled
+    return candidates, fingerprint_of(points, candidates)
 
 
 @stage()
