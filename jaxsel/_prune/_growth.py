@@ -31,7 +31,15 @@ import jax.numpy as jnp
 from .._constraints import as_mask
 from .._core.compilation import limited_blas, stage
 from .._core.numerics import safe_divisor
-from .._neighbors import concurrently, nearest_neighbors, order_by, repeat, uniforms_for, when
+from .._neighbors import (
+    concurrently,
+    fold_blocks,
+    nearest_neighbors,
+    order_by,
+    repeat,
+    uniforms_for,
+    when,
+)
 from ..extend import Pool
 from . import _logistic
 from ._audit import Verdicts
@@ -53,6 +61,8 @@ _WANTED_GAPS = 0.1, 0.6  # the least and the most that the kernel model is asked
 _SHORTFALL_SHARE = 0.8  # of the weight of a row that is served
 _OWN_SHORTFALL = 0.05
 _INFLUENCE = 1.25  # times the root of the share picked, since early estimates overshoot
+_RANKINGS = 2  # in a round. In the second, a row that the first one's best would serve counts less.
+_ROWS_PER_PART = 2**16  # whose votes are counted on one thread
 _TIES = 1e-4  # the largest tie-break, which outweighs the rounding of a small gain
 _BARRED, _FIRST_OF_CLASS = -2, 2  # scores are mapped into (−1, 1); these lie below and lift above
 _SORT_UNITS = 2**28  # priorities are sorted as whole multiples of 1 over this
@@ -82,6 +92,7 @@ class _Problem(NamedTuple):
     tie_breaks: jax.Array
     goal: jax.Array  # how many to pick
     rounds: jax.Array  # in all
+    parts: jax.Array  # into which the served rows are cut
 
 
 class _Turn(NamedTuple):
@@ -111,8 +122,15 @@ class _State(NamedTuple):
 
 
 class _Ranking(NamedTuple):
-    bids: jax.Array  # positive for the rows that are likely to be picked in this round
+    """Step 3 of one round. The arrays by row have shape (n,)."""
+
+    wanted: jax.Array  # how many rows the round picks
+    allowed: jax.Array  # a mask of those that it may
+    weights: jax.Array  # what it counts to classify each row rightly
+    own_gains: jax.Array  # each row's score for its shortfall and its influence
+    bids: jax.Array  # positive for the rows that are likely to be picked
     rows: jax.Array  # best first
+    left: jax.Array  # how many more times the rows are to be ranked
 
 
 def grow(
@@ -189,8 +207,9 @@ def _start(
     rounds = jnp.minimum(rounds, goal).astype(jnp.int32)
     if pool.limits is not None:
         pool = replace(pool, limits=pool.limits.prepared())
+    parts = -(-served.stop // _ROWS_PER_PART)
     problem = _Problem(
-        examples, pool, voting, verdicts.gaps, weights, eligible, tie_breaks, goal, rounds
+        examples, pool, voting, verdicts.gaps, weights, eligible, tie_breaks, goal, rounds, parts
     )
     turn = _turn(jnp.full(size, size, jnp.int32), pool.labeled, rounds, jnp.bool_(False), problem)
     moments, zeros = no_moments(examples, examples.basis.first(_LANDMARKS)), jnp.zeros(size, dtype)
@@ -214,8 +233,9 @@ def _round(state: _State, points: jax.Array, problem: _Problem) -> _State:
         lambda: concurrently(_refit_kernel, _refit_linear, *arguments),
         lambda: state.models,
     )
-    turn = _pick(state.turn, kernel.shortfalls, linear.influences, problem)
-    return _State(turn, (kernel, linear))
+    ranking = _unranked(state.turn, kernel.shortfalls, linear.influences, problem)
+    ranking = repeat(_rank, lambda x: x.left, ranking, state.turn.chosen, problem, title=None)
+    return _State(_take(state.turn, ranking, problem), (kernel, linear))
 
 
 @stage()
@@ -252,37 +272,69 @@ def _refit_linear(state: _State, points: jax.Array, problem: _Problem) -> _Linea
     return _LinearModel(logistic, scored.fill(influences, jnp.zeros_like(model.influences)))
 
 
-@stage()
-def _pick(turn: _Turn, shortfalls: jax.Array, influences: jax.Array, problem: _Problem) -> _Turn:
-    """Steps 3 and 4."""
-    pool, size, chosen = problem.pool, len(turn.picks), turn.chosen
-    picked = chosen & ~pool.labeled
-    left, count = pool.candidates & ~picked, picked.sum(dtype=jnp.int32)
-    wanted = -((count - problem.goal) // turn.left)
+@stage(work="light")
+def _unranked(
+    turn: _Turn, shortfalls: jax.Array, influences: jax.Array, problem: _Problem
+) -> _Ranking:
+    """What step 3 starts from."""
+    pool, picked = problem.pool, turn.chosen & ~problem.pool.labeled
+    left = pool.candidates & ~picked
     allowed = left if pool.limits is None else pool.limits.allowed(picked, left, pool.k)
-    allowed &= problem.eligible
     needs = jnp.where(turn.is_warm, _SHORTFALL_SHARE * shortfalls + 1 - _SHORTFALL_SHARE, 1)
-    weights = problem.weights * needs
-    in_rows = jnp.sqrt(chosen.sum().astype(weights.dtype) * problem.voting.served.stop)
-    own_gains = _OWN_SHORTFALL * problem.weights * shortfalls + _INFLUENCE * in_rows * influences
+    in_rows = jnp.sqrt(turn.chosen.sum().astype(needs.dtype) * problem.voting.served.stop)
+    return _Ranking(
+        wanted=-((picked.sum(dtype=jnp.int32) - problem.goal) // turn.left),
+        allowed=allowed & problem.eligible,
+        weights=problem.weights * needs,
+        own_gains=_OWN_SHORTFALL * problem.weights * shortfalls + _INFLUENCE * in_rows * influences,
+        bids=jnp.zeros_like(needs),
+        rows=turn.picks,
+        left=jnp.int32(_RANKINGS),
+    )
 
-    def rank(_: jax.Array, last: _Ranking) -> _Ranking:
-        gains = problem.voting.gains(weights, chosen, last.bids) + own_gains
-        priorities = _priorities(gains, problem, chosen, allowed)
-        below_top = (_FIRST_OF_CLASS + 1) * _SORT_UNITS - (priorities * _SORT_UNITS).astype(
-            jnp.int32
-        )
-        rows = order_by(below_top, (_FIRST_OF_CLASS + 1 - _BARRED) * _SORT_UNITS)
-        bar = priorities[rows[jnp.minimum(2 * wanted, problem.goal - 1)]]
-        return _Ranking(jnp.where(allowed, jnp.maximum(priorities - bar, 0), 0), rows)
 
-    # Rank twice. The second time, a row that the first ranking's best would serve counts for less.
-    rows = jax.lax.fori_loop(0, 2, rank, _Ranking(jnp.zeros_like(weights), turn.picks)).rows
-    taken = allowed[rows]
+def _rank(last: _Ranking, chosen: jax.Array, problem: _Problem) -> _Ranking:
+    """Step 3, given the `last` ranking's bids."""
+    arguments = problem.voting, last.weights, chosen, last.bids
+    gains = fold_blocks(_vote_gains, _add, problem.parts, last.own_gains, *arguments, title=None)
+    return _ranked(gains, last, chosen, problem)
+
+
+@stage()
+def _vote_gains(
+    part: jax.Array, voting: Voting, weights: jax.Array, chosen: jax.Array, bids: jax.Array
+) -> jax.Array:
+    """What each row would gain from one `part` of the served rows."""
+    served = voting.served._replace(start=part * _ROWS_PER_PART).first(_ROWS_PER_PART)
+    return voting._replace(served=served).gains(weights, chosen, bids)
+
+
+@stage(work="light")
+def _add(total: jax.Array, part: jax.Array) -> jax.Array:
+    return total + part
+
+
+@stage()
+def _ranked(gains: jax.Array, last: _Ranking, chosen: jax.Array, problem: _Problem) -> _Ranking:
+    """Sort the rows by their `gains`. Twice as many as are wanted make a bid."""
+    priorities, top = _priorities(gains, problem, chosen, last.allowed), _FIRST_OF_CLASS + 1
+    keys = top * _SORT_UNITS - (priorities * _SORT_UNITS).astype(jnp.int32)
+    rows = order_by(keys, (top - _BARRED) * _SORT_UNITS)
+    bar = priorities[rows[jnp.minimum(2 * last.wanted, problem.goal - 1)]]
+    bids = jnp.where(last.allowed, jnp.maximum(priorities - bar, 0), 0)
+    return last._replace(bids=bids, rows=rows, left=last.left - 1)
+
+
+@stage(work="light")
+def _take(turn: _Turn, ranking: _Ranking, problem: _Problem) -> _Turn:
+    """Step 4."""
+    pool, size, picked = problem.pool, len(turn.picks), turn.chosen & ~problem.pool.labeled
+    rows, taken = ranking.rows, ranking.allowed[ranking.rows]
     if pool.limits is not None:
-        taken = pool.limits.accepts(picked, left, pool.k, rows, taken)
-    turns = jnp.cumsum(taken)
-    places = jnp.where(taken & (turns <= wanted), count + turns - 1, size)
+        taken = pool.limits.accepts(picked, pool.candidates & ~picked, pool.k, rows, taken)
+    counts = jnp.cumsum(taken)
+    places = picked.sum(dtype=jnp.int32) + counts - 1
+    places = jnp.where(taken & (counts <= ranking.wanted), places, size)
     picks = turn.picks.at[places].set(rows, mode="drop")
     return _turn(picks, as_mask(picks, size) | pool.labeled, turn.left - 1, turn.is_warm, problem)
 

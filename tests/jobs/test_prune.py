@@ -16,10 +16,12 @@ from jaxsel._core.operators import DenseProducts
 from jaxsel._neighbors import bind_points, points_of
 from jaxsel._prune._blocks import RowList
 from jaxsel._prune._examples import examples_of
+from jaxsel._prune._growth import _ROWS_PER_PART, _vote_gains
 from jaxsel._prune._held_out import held_out
 from jaxsel._prune._labels import as_class_labels
 from jaxsel._prune._logistic import refitted, untrained
 from jaxsel._prune._mistakes import fit_mistakes
+from jaxsel._prune._votes import Voting
 from jaxsel.constraints import Budget, Quota
 from jaxsel.extend import Pool
 
@@ -114,6 +116,25 @@ def test_the_logistic_model_reaches_the_minimum_of_its_loss():
     expected = LogisticRegression(fit_intercept=False, tol=1e-8, max_iter=1000)
     expected.fit(inputs[:100], Y[:100])
     np.testing.assert_allclose(chances[:, :10], expected.predict_proba(inputs), atol=1e-3)
+
+
+def test_the_parts_of_a_large_pool_add_up_to_each_picks_gain_in_right_votes(rng):
+    size, served = _ROWS_PER_PART + 3000, _ROWS_PER_PART + 2000
+    order, codes = rng.permutation(size), rng.integers(3, size=size)
+    near = (np.arange(size)[:, None] + [0, 7, 1, 30]) % size
+    weights, chosen = rng.random(size, np.float32), rng.random(size) < 0.3
+    voting, bids = Voting(RowList(order, served), near, codes, codes), 0 * weights
+    found = sum(_vote_gains(part, voting, weights, chosen, bids) for part in range(2))
+
+    def right(picked):
+        votes = picked[near] * np.array([1.5, 2, 3, 4]) ** -3
+        shares = np.sum(votes * (codes[near] == codes[:, None]), 1) / (votes.sum(1) + 15.0**-3)
+        return np.sum((weights * shares)[order[:served]])
+
+    around_the_borders = order[np.r_[_ROWS_PER_PART, served][:, None] + np.arange(-5, 5)].ravel()
+    for row in around_the_borders[~chosen[around_the_borders]]:
+        expected = right(chosen | (np.arange(size) == row)) - right(chosen)
+        assert found[row] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("k", [11, K])
