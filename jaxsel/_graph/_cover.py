@@ -1,23 +1,29 @@
 """The *cover*: greedy facility location on a sparse graph, with many picks a round.
 
-Each *client* i has edges to a few *candidates* j, each with a worth w_ij ≥ 0. The aim is the set S
-of k candidates that maximises Σ_i max_{j ∈ S} w_ij, where labelled rows count as in S already. With
-c_i the most that client i gets so far, candidate j's *gain* is g_j = Σ_i max(w_ij − c_i, 0).
+Each of n rows is a *client* i, with edges to a few *candidates* j, each with a worth w_ij ≥ 0. The
+aim is the set S of k candidates that maximises Σ_i max_{j ∈ S} w_ij, where labelled rows count as
+in S already. With c_i the most that client i gets so far, candidate j's *gain* is
+g_j = Σ_i max(w_ij − c_i, 0). `edges.values` holds w in *lines* of one width. A client with many
+edges has several lines, over all of which `edges.best` takes a maximum.
 
 The greedy method (Nemhauser et al. 1978; https://doi.org/10.1007/BF01588971) takes the highest gain
 k times, which would be k passes over the edges. We depart from it by taking, in one pass, many
 candidates that hardly compete for clients. With m picks still wanted, a round is:
 
-1. Compute every gain. The *batch* is the `batch` × m candidates with the highest, in rank order.
+1. Compute every gain, and rank the candidates by g_j (1 + `loss` × their `priority`, a number
+   between 0 and 1). The *batch* is the first `batch` × m of them.
 2. Give each client to the first candidate of the batch that would raise its c_i. A candidate's
    *kept* gain is the part of g_j that comes from the clients given to it. It gains at least that
    much, whichever of those ranked above it are picked.
 3. Accept, in rank order, up to `accepted` × m candidates whose kept gain is at least (1 − `loss`)
-   g_j. The first always qualifies, so every round makes progress.
+   g_j, and whose g_j is over 1 / 1024 of the first's. The first always qualifies, so every round
+   makes progress. For the last sixteenth of the picks, up to m are accepted.
 4. Raise each c_i to what the new picks give.
 
 `batch`, `accepted` and `loss` make up a `Tolerance`. With `loss` = 0 and `batch` = 1 the picks are
-those of the greedy method. In the end they are sorted by the gains that they had when picked.
+those of the greedy method. In the end they are sorted by their gains at the start of the round
+that picked them. `with_gains` finds what each adds to those before it, which need not fall in
+order.
 
 Gains are summed as integers, so that the order of the additions cannot change a pick. Once every
 gain is 0, the remaining picks are made by `priority`. With quotas or budgets, each round picks only
@@ -68,7 +74,7 @@ ROUGH = Tolerance(3, 0.5, 0.2)
 class _Cover(NamedTuple):
     """The state between rounds."""
 
-    covered: jax.Array  # c: for each line (row) of the edges, the most that its client gets
+    covered: jax.Array  # c: for each line of the edges, the most that its client gets
     available: jax.Array  # a mask of the candidates not yet picked
     picks: jax.Array  # shape (slots,), in the order of picking, with n in an unused slot
     gains: jax.Array  # of those picks when they were made, with −1 in an unused slot
@@ -160,29 +166,35 @@ def _round(
     # A random factor breaks ties. In a chain of overlapping candidates with equal gains, each would
     # otherwise wait a round for the one before it.
     shuffled = gains * (1 + tolerance.loss * priority) / divisor
+    # `priority` − 2 is negative, so a candidate that gains nothing ranks below all others.
     scores = jnp.where(allowed, jnp.where(gains > 0, shuffled, priority - 2), -jnp.inf)
     room = min(math.ceil(tolerance.batch * slots), size)
     scores, batch = top_along_rows(scores, room)
     tried = (jnp.arange(room) < tolerance.batch * state.wanted) & (scores > -jnp.inf)
 
-    # Step 2. `taken` is the rank of the first in the batch that has anything to offer a client.
+    # Step 2. A client's owner is the first in the batch that has anything to offer it. The rank
+    # `room` stands for none.
     ranks = jnp.full(size, room, priority.dtype)
     ranks = ranks.at[batch].set(jnp.where(tried, jnp.arange(room), room).astype(ranks.dtype))
-    rivals = jnp.where(offers > 0, edges.read(ranks, offers > 0), room)
-    taken = -edges.best(-rivals)
-    support = jnp.where(rivals == taken[:, None], edges.values, 0).max(axis=1) - state.covered
-    support = exact_units(support.clip(0), uncovered)[0]
-    kept = jnp.zeros(room, jnp.int32).at[taken.astype(jnp.int32)].add(support, mode="drop")
+    edge_ranks = jnp.where(offers > 0, edges.read(ranks, offers > 0), room)
+    owner_ranks = -edges.best(-edge_ranks)
+    owner_gains = (
+        jnp.where(edge_ranks == owner_ranks[:, None], edges.values, 0).max(axis=1) - state.covered
+    )
+    owner_gains = exact_units(owner_gains.clip(0), uncovered)[0]
+    kept = (
+        jnp.zeros(room, jnp.int32).at[owner_ranks.astype(jnp.int32)].add(owner_gains, mode="drop")
+    )
 
     accepted = tried & _keep_their_gain(gains[batch], kept, tolerance)
-    # Candidates that gain nothing wait until all do, and then fill the slots at once.
+    # Candidates that gain nothing wait until none gains anything, and then fill the slots at once.
     wanted, made = state.wanted, jnp.sum(state.picks < size)
     at_once = (gains[batch[0]] == 0) | (wanted <= _LAST_SHARE * (wanted + made))
     most = jnp.where(at_once, wanted, jnp.ceil(tolerance.accepted * wanted))
     accepted &= jnp.cumsum(accepted) <= most
     if pool is not None:
         accepted = pool.limits.accepts(*so_far, batch, accepted)
-        wanted *= allowed.any()
+        wanted *= allowed.any()  # if the limits allow no row, the cover ends short of k
     places = jnp.where(accepted, made + jnp.cumsum(accepted) - 1, slots)
     chosen = jnp.zeros(size, bool).at[batch].set(accepted)
     return _Cover(
@@ -227,10 +239,10 @@ def with_gains(edges: Edges, pool: Pool, picks: jax.Array, on_merit: Any = False
         """Each client moves on to the first pick that betters what it has."""
         covered, gains, _ = state
         turn = -edges.best(-jnp.where(edges.values > covered[:, None], turns, slots))
-        offers = jnp.where((turns == turn[:, None]) & (turns < slots), edges.values, 0).max(axis=1)
+        worths = jnp.where((turns == turn[:, None]) & (turns < slots), edges.values, 0).max(axis=1)
         places = jnp.where(turn < 0, slots, turn).astype(jnp.int32)
-        gains = gains.at[places].add(jnp.maximum(offers - covered, 0), mode="drop")
-        covered = jnp.maximum(covered, edges.best(offers[:, None]))
+        gains = gains.at[places].add(jnp.maximum(worths - covered, 0), mode="drop")
+        covered = jnp.maximum(covered, edges.best(worths[:, None]))
         return _Credit(covered, gains, jnp.any(turn < slots))
 
     none = jnp.zeros_like(edges.values[:, 0]), jnp.zeros(slots, turns.dtype)

@@ -1,31 +1,37 @@
 """The *swaps*: improving k picks on a sparse graph by local search, with many swaps a round.
 
 Each row i is a *client*, with a *line*: a list of candidates j, nearest first, each with a worth
-w_ij ≥ 0. A client is served by the first pick or labelled row on its line, and gets 0 if there is
-none. The objective is the sum of what the clients get. Unlike in facility location, a client cannot
-turn to the pick that it values most. A pick near the border between clusters therefore does harm,
-as it would to a classifier.
+w_ij > 0. (A worth of 0 marks an unused place.) A client is served by the first pick or labelled row
+on its line, and gets 0 if there is none. The objective is the sum of what the clients get. Worths
+need not fall along a line, and unlike in facility location, a client cannot turn to the pick that
+it values most. So a pick near the border between clusters does harm, as it would to a classifier.
 
-A *slot* is a position among the picks, and a pick's *cell* is the rows that it serves. As in
-FasterPAM (Schubert and Rousseeuw 2021; https://arxiv.org/abs/2008.05171), swaps are priced from
-each client's nearest and second-nearest pick. We depart from it by making many at once. A round is:
+A *slot* is a position among the picks, and a pick's *cell* is the rows that it serves. The rows
+that labelled rows serve form one more cell, and the unserved rows another.
+
+As in FasterPAM (Schubert and Rousseeuw 2021; https://arxiv.org/abs/2008.05171), swaps are priced
+from each client's nearest and second-nearest pick. We depart from it by making many at once. Two
+rounds in three are *nearby* ones, and the third moves picks *across the pool*. A round is:
 
 1. Find each client's two nearest picks. A slot's *loss* is what its clients would lose by falling
    back on their second.
 2. Find every candidate's *gain*: the change for the clients that would turn to it, being nearer to
-   it than to their pick. The candidate of a cell with the highest gain is its *leader*.
+   it than to their pick. In a nearby round, the pick of the candidate's own cell is first removed.
+   The candidate of a cell with the highest gain is its *leader*.
 3. Draw a random `share` of the slots, which may move. Give each a leader, and swap if the leader's
-   gain exceeds the slot's loss. There are two kinds of round:
-   - Nearby, two rounds in three. A slot gets its own cell's leader, and gains are reckoned with
-     that slot's pick removed. So gain − loss is the exact change from that swap alone.
-   - Across the pool, every third round. Gains are those of adding a candidate with no pick removed.
-     The leaders with the highest go to the slots with the least losses.
+   gain exceeds the slot's loss.
+   - Nearby, a slot gets its own cell's leader. Gain − loss is then the exact change from that swap.
+   - Across the pool, the leaders with the highest gains go to the slots with the least losses.
 4. Swaps that were priced one by one may do harm together, so the result is only a *trial*, which
    the next round evaluates. If the objective fell, the search returns to the best picks so far and
-   halves `share`. Otherwise it keeps the trial, and raises `share` by a quarter, up to 0.6.
+   halves `share`. Otherwise it keeps the trial, and raises `share` by a quarter, up to 0.6. A
+   failure costs a round, since the next one evaluates the best picks again before it makes a new
+   trial.
 
 After a fixed number of rounds, the best picks that were evaluated are returned. The worths are made
-integers first, so that the order of the additions cannot change a swap.
+integers first, so that the order of the additions cannot change a swap. Under quotas or budgets,
+the `limits`, a row may replace only a pick of its own groups that costs no less, so that any set of
+swaps is safe. To lead a cell, it must be allowed to replace that cell's pick.
 """
 
 from typing import Any, NamedTuple
@@ -177,11 +183,12 @@ def _round(
     leaders = jnp.full(free + 1, size, jnp.int32)
     leaders = leaders.at[owners].min(jnp.where(gains == peaks[owners], lines, size))
 
-    # Across the pool, the best such candidates replace the picks that would be missed least.
+    # Step 3. An empty slot stays empty.
     moving = uniforms_for(state.rounds.astype(jnp.uint32), numbers) < state.share
     losses = jnp.where(moving & (picks < size), service.losses, _NEVER)
-    cheapest, best = (top_along_rows(x.astype(jnp.float32), slots)[1] for x in (-losses, peaks))
-    offered = jnp.where(nearby, numbers, numbers.at[cheapest].set(best))
+    # Across the pool, the leaders of the richest cells replace the picks that are missed least.
+    cheapest, richest = (top_along_rows(x.astype(jnp.float32), slots)[1] for x in (-losses, peaks))
+    offered = jnp.where(nearby, numbers, numbers.at[cheapest].set(richest))
     if limits is not None:
         losses = jnp.where(limits.may_replace(leaders[offered], picks), losses, _NEVER)
     moved = jnp.where(peaks[offered] > losses, leaders[offered], picks)

@@ -12,16 +12,19 @@ queries are `asking`, and which references are `listed`. An `Effort` trades time
    nearest cell. A usual inverted file does the opposite. This way all the queries of a cell share
    one list, and their distances are one matrix product.
 3. `search` takes a cell's queries in batches of a fixed length, *tiles*. It compares each tile with
-   the first `longest` references of the cell's list, which starts with those nearest to that cell.
+   the first `longest` references of the cell's list. That starts with the references whose nearest
+   cell it is, then has those for which it is the second nearest, and so on.
    - The quick way (`_roughly`) computes ‖x‖² + ‖y‖² − 2 x · y from an origin within the tile. It
      deals the references into 128 buckets, keeps each bucket's two nearest, and takes the `count`
      nearest of those.
    - The exact way (`_exactly`) computes distances that keep their digits, and a true top k.
-4. A query is *blurred* if even its farthest neighbour is so near, beside its distance from the
-   tile's origin, that rounding spoilt step 3's quick way. Those are searched again the exact way.
+4. A query is *blurred* if even its farthest neighbour is 128 times nearer to it than the tile's
+   origin is, so that rounding may have spoilt the quick way. It is searched again exactly.
 
 So a neighbour is missed if it is not on the part of the list that is read, or if two nearer ones
-fall into its bucket. Each query meets at most `longest` references, so the time is linear in n.
+fall into its bucket. The quick way therefore suits a `count` far below 256. It also rounds squared
+distances down, by up to `longest` × 2⁻²³ of their size, so near-ties may swap. Each query meets at
+most `longest` references, so the time is linear in n.
 """
 
 from functools import partial
@@ -234,37 +237,40 @@ def _block(
 ) -> Any:
     """Step 3 for one block of tiles: its queries, their neighbours, and which are blurred."""
 
-    def on_tile(rows: jax.Array, stretch: Any, queries: Any, references: Any, listed: Any) -> Any:
+    def on_tile(rows: jax.Array, stretch: Any, queries: Any, references: Any, entries: Any) -> Any:
         stretch = stretch[0], jnp.minimum(stretch[1], stretch[0] + longest)
         if exact:
-            return _exactly(queries[rows], references, listed, stretch, count), rows < 0
-        return _roughly(queries[rows], references, listed, stretch, count, longest)
+            return _exactly(queries[rows], references, entries, stretch, count), rows < 0
+        return _roughly(queries[rows], references, entries, stretch, count, longest)
 
     return map_tiles(on_tile, number, lists, queries, references, lists.references)
 
 
 def _exactly(
-    queries: jax.Array, references: jax.Array, listed: jax.Array, stretch: Any, count: int
+    queries: jax.Array, references: jax.Array, entries: jax.Array, stretch: Any, count: int
 ) -> Neighbors:
-    """The true `count` nearest of the references `listed[start:stop]`, for that `stretch`."""
+    """The true `count` nearest of the references `entries[start:stop]`, for that `stretch`.
 
-    def merge(best: Neighbors, tile: Tile) -> Neighbors:
-        both = jnp.hstack([best.distances, jnp.where(tile.real, tile.values.T, jnp.inf)])
+    `entries` holds the lists of all cells, end to end, as row numbers of the references.
+    """
+
+    def merge(best: Neighbors, chunk: Tile) -> Neighbors:
+        both = jnp.hstack([best.distances, jnp.where(chunk.real, chunk.values.T, jnp.inf)])
         nearness, places = top_along_rows(-both, count)
         old = jnp.take_along_axis(best.indices, places.clip(max=count - 1), axis=1)
-        return Neighbors(jnp.where(places < count, old, tile.rows[places - count]), -nearness)
+        return Neighbors(jnp.where(places < count, old, chunk.rows[places - count]), -nearness)
 
     def measure(rows: jax.Array) -> jax.Array:
         return pairwise_distances(queries, references[rows]).T
 
     none = _blank(queries, len(references), count)[0]
-    return scan(measure, merge, none, listed, stretch, min(_EXACT_CHUNK, len(references)))
+    return scan(measure, merge, none, entries, stretch, min(_EXACT_CHUNK, len(references)))
 
 
 def _roughly(
     queries: jax.Array,
     references: jax.Array,
-    listed: jax.Array,
+    entries: jax.Array,
     stretch: Any,
     count: int,
     longest: int,
@@ -282,15 +288,15 @@ def _roughly(
     def measure(rows: jax.Array) -> jax.Array:
         return by_products(references[rows] - origin, queries).astype(jnp.float32)
 
-    def merge(best: Any, tile: Tile) -> Any:
-        bits = jnp.where(tile.real[:, None], tile.values, _MOST).view(jnp.int32).clip(*_BITS)
+    def merge(best: Any, chunk: Tile) -> Any:
+        bits = jnp.where(chunk.real[:, None], chunk.values, _MOST).view(jnp.int32).clip(*_BITS)
         first, second = best
-        for half in jnp.split(bits & ~low | tile.positions[:, None], 2):
+        for half in jnp.split(bits & ~low | chunk.positions[:, None], 2):
             first, second = jnp.minimum(first, half), jnp.minimum(second, jnp.maximum(first, half))
         return first, second
 
     empty = jnp.full((_BUCKETS, len(queries)), _BITS[1])
-    both = scan(measure, merge, (empty, empty), listed, stretch, 2 * _BUCKETS, shuffled=True)
+    both = scan(measure, merge, (empty, empty), entries, stretch, 2 * _BUCKETS, shuffled=True)
     first, second = (bits.view(jnp.float32) for bits in both)
 
     def following(last: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
@@ -300,7 +306,7 @@ def _roughly(
 
     found = jax.lax.scan(following, jnp.zeros(len(queries), jnp.float32), length=count)[1].T
     real, bits = found < _MOST, found.view(jnp.int32)
-    indices = jnp.where(real, listed[stretch[0] + (bits & low)], len(references))
+    indices = jnp.where(real, entries[stretch[0] + (bits & low)], len(references))
     squares, distances = jnp.sum(queries**2, axis=1), (bits & ~low).view(jnp.float32)
     rounding = _ROUNDINGS * jnp.finfo(queries.dtype).eps * squares[:, None] + _LEAST
     distances = jnp.where(real, jnp.where(distances > rounding, distances, 0), jnp.inf)

@@ -11,16 +11,17 @@ Shi and Shen 2016, eq. 4: https://www.ijcai.org/Abstract/16/285
     minimise  ‖X − X diag(s) Â‖² + Σ_i s_i² / b_i + γ Σ_i b_i + α ‖Âᵀb‖²      (`dcted_objective`)
 
 1. Start from the solution of CTED, which is the convex problem at α = 0 (`dcted_init`).
-2. Until the projected gradient is small, take a step on Â, one on b and one on s (`dcted_step`).
-3. Choose k items (`dcted_round`).
+2. Until the projected gradient is small, repeat `dcted_step`: a few quasi-Newton steps on b with
+   s / b fixed, and then one step each on Â, b and s.
+3. Round the solution to a choice of k items (`dcted_round`).
 
 Where we depart from the paper:
 
 - Â is held in the basis of G's r leading eigenvectors, which its rows never leave. So a step costs
   O(n r²), and forms no n × n array.
-- Each step is a projected-gradient step with a line search, so the objective never rises. A row's
-  gradient is divided by its curvature, so that tiny weights move as readily as the rest.
-- Each round begins with a few steps on b and s together, since apart they crawl.
+- The steps on Â, b and s are projected-gradient steps with a line search, so the objective never
+  rises. A row's gradient is divided by its curvature, so that tiny weights move as readily as any.
+- The paper has no quasi-Newton steps. Without them, b and s hold each other back.
 - The paper takes the top k by b, which is `refine=False`. Near-copies share their weight while
   outliers keep theirs, so by default we choose k items that cover the directions (`_readout.py`).
 - A labelled item's weight costs γ / 4. The paper has no labelled items.
@@ -260,8 +261,8 @@ def dcted_init(
 ) -> DctedState:
     """The solution of CTED, as the start of DCTED. The arguments are those of `jaxsel.dcted`.
 
-    The state is in the paper's units, so the kernel's entries should be within 1e±8 of one. It has
-    a gradient in `diversity` alone.
+    The state is in the paper's units, so in float32 the kernel's entries should be between 1e-8 and
+    1e8. Far outside that, it gives `OUT_OF_PRECISION`. It has a gradient in `diversity` alone.
     """
     kernel = design_kernel(data)
     options = {"sparsity": sparsity, "diversity": diversity, **truncation(kernel.size, exact, rank)}
@@ -345,11 +346,11 @@ def _in_paper_units(state: DctedState, unit: jax.Array) -> DctedState:
 
 @compiled()
 def dcted_step(state: DctedState) -> DctedState:
-    """One round of `jaxsel.dcted`, whose solution is `info.steps` of these from `dcted_init`.
+    """One iteration of `jaxsel.dcted`, whose solution is `info.steps` of these from `dcted_init`.
 
     It takes a few quasi-Newton steps on b, with s following in proportion, and then
     `update_directions`, `update_weights` and `update_scales`. Like them, it has a gradient in the
-    state, through its line searches too. So rounds can be unrolled with `jax.lax.scan`.
+    state, through its line searches too. So it can be unrolled with `jax.lax.scan`.
     """
     return update_scales(update_weights(update_directions(_differentiable(_step_jointly, state))))
 
@@ -382,6 +383,8 @@ def _differentiable(
     """
 
     def unrolled(state: DctedState, changes: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        # A step that moves no field by more than floating-point error is *settled*. Its estimates
+        # of curvature are then noise, and the derivative holds them constant.
         rounding = jnp.finfo(state.weights.dtype).eps ** 0.5
         still = [
             jnp.abs(new - getattr(state, name)).max() <= rounding * jnp.abs(new).max()
@@ -398,8 +401,8 @@ def _step_directions(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
     old, weights, scales = state.directions, state.weights, state.scales
     residual = _residual(state)
     gradient = _direction_gradient(state, _correlations(state, residual))
-    # Each row's step is divided by an estimate of its curvature. On the unit sphere, the part of
-    # the gradient along the row adds to that curvature. At a solution that part is 2γ b_i.
+    # Each row's step is divided by an estimate of its curvature. Half of that is about s_i² G_ii
+    # from the error, α b_i² from the diversity term, and γ b_i from staying on the unit sphere.
     bending = (_penalties(state) + state.diversity * weights) * weights
     descent = -quotient(gradient, 2 * (bending + scales**2 * _diagonal(state))[:, None])
 
@@ -470,14 +473,15 @@ def _step_jointly(state: DctedState, loop: Loop) -> dict[str, jax.Array]:
         gradient = _weight_gradient(at) + ratios * along_scales
         return _JointPoint(x, gradient, safe_divisor(2 * stiffness))
 
-    point, _ = minimize_nonnegative(
-        evaluate,
-        lambda old, new: (old.gradient + new.gradient) @ (new.x - old.x) / 2,
-        lambda _: jnp.bool_(True),
-        jnp.maximum(state.weights - state.floor, 0),
-        _JOINT_STEPS,
-        loop,
-    )
+    def change(old: _JointPoint, new: _JointPoint) -> jax.Array:
+        """The change in the objective, by the trapezoid rule, which is exact for a quadratic."""
+        return (old.gradient + new.gradient) @ (new.x - old.x) / 2
+
+    def unfinished(_: _JointPoint) -> jax.Array:
+        return jnp.bool_(True)
+
+    start = jnp.maximum(state.weights - state.floor, 0)
+    point, _ = minimize_nonnegative(evaluate, change, unfinished, start, _JOINT_STEPS, loop)
     end = moved(point.x)
     return {"weights": end.weights, "scales": end.scales}
 
@@ -579,9 +583,11 @@ def dcted_objective(state: DctedState) -> jax.Array:
 def _stationarity(state: DctedState) -> jax.Array:
     """How far the state is from stationary: the largest entry of its projected gradient.
 
-    For b and s, an entry is the gradient, but no more than the distance to the bound. For Â it is
-    the length of a row's gradient along the sphere. Each is divided by a scale made of γ and max b,
-    so that the result does not depend on the kernel's units.
+    With g the gradient, the entries below do not depend on the kernel's units:
+
+        for b_i   min(g / γ, (b_i − floor) / max b)
+        for s_i   min(g / 2, s_i / b_i) / √γ
+        for Â_i   the length of g along the unit sphere, over 2 γ max b
     """
     correlations = _correlations(state, _residual(state))
     gamma, peak = state.sparsity, state.weights.max()

@@ -10,10 +10,11 @@ Kulesza and Taskar 2012, Algorithms 1 and 8: https://arxiv.org/abs/1207.6083
 2. Draw |J| items from the projection DPP of V = U[:, J], whose rows are v_i. Each next item has
    probability ∝ ‖P v_i‖², where P projects away from the rows drawn so far.
 
-We depart from the paper in both steps. The law is the same, but no draw passes over the n items.
+We depart from the paper in both steps. The law is the same, but no draw passes over the n rows of
+U. It makes only one cheap pass over the eigenvalues.
 
-- For a k-DPP, the paper walks over all eigenvalues in step 1. We make k binary searches in a table
-  of log e_l, which cannot overflow.
+- For a k-DPP, the paper decides on each eigenvalue in turn in step 1. We make k binary searches in
+  a table of log e_l, which cannot overflow.
 - In step 2, the paper updates all n rows after each pick. We propose a row with probability
   ∝ ‖v_i‖², and accept it with probability ‖P v_i‖² / ‖v_i‖², which takes about k ln k proposals
   (Barthelmé, Tremblay and Amblard 2023: https://arxiv.org/abs/2210.17358).
@@ -48,9 +49,9 @@ def sample(process: Process, key: jax.Array) -> Selection[None]:
     """One exact draw from a prepared DPP.
 
     The draw first chooses eigenvectors, then chooses items by accept/reject (Barthelmé,
-    Tremblay and Amblard 2023), in O(k³ log k + k log k log n). The order of the items carries
-    no meaning. A draw of variable size fills the first of its `max_size` indices, and the others
-    hold n.
+    Tremblay and Amblard 2023), in O(k³ log k + k log k log n + r) for a kernel of rank r. The order
+    of the items carries no meaning. A draw of variable size has `max_size` indices: its items come
+    first, and the others hold n.
 
     >>> import jax
     >>> from jaxsel import dpp, kernels
@@ -60,6 +61,7 @@ def sample(process: Process, key: jax.Array) -> Selection[None]:
     """
     process, key = as_process(process), as_key(key)
     size, earlier = len(process.spectrum.eigenvectors), process._diagnosis
+    # λ and U, padded with zeros if the process was. `conclude` turns an index past `size` into n.
     eigenpairs = process._padded or process.spectrum._parts[:2]
     indices, filled, status, diagnosis = _sample(
         eigenpairs, process._tables, earlier.unworded(), size, key, process.k, process.max_size
@@ -149,7 +151,7 @@ def _choose_independently(
 ) -> tuple[jax.Array, jax.Array]:
     """Step 1 for a DPP: keep each eigenvector with probability λ / (1 + λ).
 
-    Returns the numbers of those kept, padded or cut to `slots`, and how many were kept.
+    Returns the indices of those kept, padded or cut to `slots`, and how many were kept.
     """
     kept = uniforms_at(key, jnp.arange(len(values)), values.dtype) < values / (1 + values)
     return jnp.flatnonzero(kept, size=slots), kept.sum(dtype=jnp.int32)
@@ -188,7 +190,7 @@ class _Batches(NamedTuple):
 class _WithinBatch(NamedTuple):
     progress: _Progress
     margins: jax.Array  # ‖P v‖² − u ‖v‖² for each proposal v and its uniform number u
-    accepted: jax.Array  # the first proposal with a positive margin, or the size of the batch
+    position: jax.Array  # of the first proposal with a positive margin, or the size of the batch
 
 
 def _choose_items(
@@ -201,7 +203,8 @@ def _choose_items(
     the rows picked so far. Returns the indices, and how many were found.
     """
     size, slots, dtype = len(vectors), len(columns), vectors.dtype
-    # A draw needs over k (ln k + c) proposals with probability below e^−c.
+    # A draw needs over k (ln k + c) proposals with probability below e^−c. A batch is sized for
+    # c = 3, and the draw gives up at c = 50.
     batch = min(math.ceil(slots * (math.log(slots) + 3)), _BATCH)
     max_batches = math.ceil(slots * (math.log(slots) + 50) / batch)
 
@@ -244,14 +247,15 @@ def _accept(
         # Projected twice, as one pass leaves a short residual far from orthogonal.
         residual = complement @ (complement @ gather(rows, at))
         overlaps = rows @ residual
-        length = gather(overlaps, at)
-        margins = jnp.where(items == gather(items, at), 0, margins - overlaps**2 / length)
-        complement -= jnp.outer(residual, residual) / length
+        square = gather(overlaps, at)  # ‖P v‖²
+        # Other proposals of the same item are struck out, lest rounding accept it again.
+        margins = jnp.where(items == gather(items, at), 0, margins - overlaps**2 / square)
+        complement -= jnp.outer(residual, residual) / square
         picked = _Progress(indices.at[found].set(gather(items, at)), found + 1, complement)
         return _WithinBatch(picked, margins, first_accepted(margins))
 
     return jax.lax.while_loop(
-        lambda state: (state.progress.found < count) & (state.accepted < len(items)),
+        lambda state: (state.progress.found < count) & (state.position < len(items)),
         pick,
         _WithinBatch(progress, margins, first_accepted(margins)),
     ).progress

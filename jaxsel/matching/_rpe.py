@@ -3,15 +3,17 @@
 Wang et al. 2015, Algorithm 1: https://doi.org/10.1609/aaai.v29i1.9618
 
     K       the kernel on n items, of which n_l are labelled and k are to be chosen
-    θ       the coefficients of the estimated density ratio r = K θ, with the ridge λ
+    θ       the coefficients of r = K θ, with the ridge λ. r estimates the ratio of the pool's
+            density to that of a mixture of the pool and the labelled and chosen items.
     β       which candidates are in the batch, relaxed to 0 ≤ β ≤ 1 with Σ β = k
     α       the pool's share of the mixture. A chosen item's share is c₀ = (1 − α) / (n_l + k).
     H₀, b   c₀ K_XL K_LX + α K² / n, and K 1 / n
 
     J(θ, β) = ½ θᵀ(H₀ + λI) θ − bᵀθ + (c₀ / 2) Σ_i β_i φ_i,   with φ_i = r_i²
 
-The batch that leaves the least divergence maximises min over θ of J. The min and the max can be
-swapped, which leaves the convex problem of minimising G(θ) = max over β of J (`rpe_objective`).
+Apart from the ridge, the divergence is −½ − min over θ of J. So the best batch maximises that min.
+The min and the max can be swapped, which leaves the convex problem of minimising
+G(θ) = max over β of J (`rpe_objective`).
 
 1. Start from θ = (H₀ + λI)⁻¹ b (`rpe_init`).
 2. Set β to 1 on the k largest φ (`rpe_scores`), and step along G's subgradient (`rpe_step`). Repeat
@@ -23,10 +25,12 @@ swapped, which leaves the convex problem of minimising G(θ) = max over β of J 
 - Its eq. 22 has c₀ for c₀ / 2, and its eq. 24 has 2 c₀ for c₀. Both contradict its eqs. 10 and 12.
 - Step 2 stalls at small λ. So `rpe` replaces it by an interior-point method, whose duality gap
   certifies the result (`_dual.py`), in coordinates that suit float32 (`_whitening.py`).
-- At the optimum most φ tie, so step 3 is close to arbitrary. By default we improve the batch by
-  up to 10 k exchanges that each lower its divergence (`_rounding.py`).
+- At the optimum most φ tie, so step 3 is close to arbitrary. By default we also make a
+  greedy batch and one from the relaxed β, improve each by up to 10 × k exchanges, and keep the one
+  of the three with the least divergence (`_rounding.py`).
 
-`_problem.py` holds J and its gradient, and `_implicit.py` the derivatives of the solution.
+`_problem.py` holds J and its gradient, and `_implicit.py` the derivatives of the solution. A
+`Problem` divides K by its mean diagonal, `unit`, so its *point* is θ × `unit`.
 """
 
 from __future__ import annotations
@@ -92,14 +96,15 @@ def rpe(
             default is 1e-7 n times the square of K's mean diagonal.
         importance: A non-negative weight for each item, which reweights the pool.
         refine: False gives the paper's top k by φ, the square of that ratio. True improves a batch
-            by up to 10 k exchanges that each lower its divergence.
+            by up to 10 × k exchanges that each lower its divergence.
         tol: The duality gap at which to stop.
         max_steps: The most Newton steps to take.
         exact: False chooses from a working set, in time and memory linear in n. By default
             that happens beyond 5,000 rows.
         rank: The landmarks of the working set, which has 16 rows for each. The default is 128.
         target: Rows to serve in place of the pool, with its columns. They are never picked.
-            `importance` then has an entry for each of them.
+            `importance` then has an entry for each of them. θ then belongs to the target's rows, so
+            `info.coefficients`, which has an entry for each row of the pool, is 0.
 
     >>> import jaxsel
     >>> points = [[0.0], [0.1], [0.2], [5.0], [5.1], [5.2]]
@@ -168,8 +173,9 @@ def _solve_and_round(
 ) -> tuple[jax.Array, RpeInfo, jax.Array]:
     """The batch, the relaxed solution, and a bound on how far that is from the optimum.
 
-    `plain` is the problem in θ itself, and `hessians` holds it in whitened coordinates. `moments`
-    is `hessians.fixed_moments()`. The bound is the duality gap plus an estimate of rounding.
+    `plain` is the problem without whitening, and `hessians` holds it in whitened coordinates.
+    `moments` is `hessians.fixed_moments()`. The bound is the duality gap plus an estimate of
+    floating-point error.
     """
     problem, baseline = hessians.problem, hessians.baseline(moments)
     solution, steps = solve(hessians, baseline, tol, max_steps)
@@ -467,7 +473,7 @@ def rpe_subgradient(
     Args:
         steps: How many steps to take.
         whiten: Whether to step in the coordinates (K + √(nλ) I) θ, which is far faster.
-            False gives the steps of `rpe_step`.
+            False steps in the direction of `rpe_step`, but still with Polyak's sizes.
 
     >>> points = [[0.0], [0.1], [0.2], [5.0], [5.1], [5.2]]
     >>> bool(rpe_subgradient(points, 2).info.gap < 1e-3)
@@ -497,12 +503,15 @@ def _subgradient(
     def dual(weights: jax.Array) -> jax.Array:
         return white.value(hessians.minimizer(weights, origin), weights)
 
+    even = plain.even_weights()
+    floor = dual(even)
+
     def advance(descent: _Descent, count: jax.Array) -> tuple[_Descent, None]:
         current, best, average = descent
         ceiling = jnp.minimum(best.value, 0)  # G(0) = 0, and the start may be far above that
-        # Polyak's step needs the optimal value. We aim between the lower bound and the best value
-        # so far, ever nearer the latter.
-        hoped = ceiling - (ceiling - bound) * 10 / (10 + count)
+        # Polyak's step needs the optimal value. We aim between a fixed lower bound, that of even
+        # weights, and the best value so far, ever nearer the latter.
+        hoped = ceiling - (ceiling - floor) * 10 / (10 + count)
         size = (current.value - hoped) / safe_divisor(current.gradient @ current.gradient)
         current = _evaluate(problem, current.point - size * current.gradient)
         average += (current.weights - average) * 2 / (2 + count)
@@ -510,14 +519,13 @@ def _subgradient(
             current, tree_where(current.value < best.value, current, best), average
         ), None
 
-    even = plain.even_weights()
-    bound, point = dual(even), hessians.start()
+    point = hessians.start()
     start = _evaluate(problem, point if whiten else white.untransformed(point))
     counts = jnp.arange(steps, dtype=kernel.dtype)
     (_, best, average), _ = jax.lax.scan(advance, _Descent(start, start, even), counts)
 
     averaged = dual(average)
-    weights, bound = tree_where(averaged > bound, (average, averaged), (even, bound))
+    weights, bound = tree_where(averaged > floor, (average, averaged), (even, floor))
     info = problem.info(best.point, weights, best.value - bound, jnp.int32(steps))
     checks = kernel.check_definite() | _check_finite(info.objective)
     return Picks(problem.top(problem.features @ best.point), info, checks)
