@@ -15,7 +15,7 @@ A search (`_match.py` has the loop) then takes two steps:
 2. For the few pairs that pass, compute the gap from the whole rows (`Part.gaps`), and compare it
    with `limit`.
 
-So no match is missed and none is false, whatever the heads are. They decide only the time.
+So no match is missed and none is false, for any heads that keep the bound. They decide the time.
 
 Both kinds of head rest on the Cauchy-Schwarz inequality, u · v ≤ ‖u‖ ‖v‖:
 
@@ -29,11 +29,13 @@ Both kinds of head rest on the Cauchy-Schwarz inequality, u · v ≤ ‖u‖ ‖
 
 A wider head costs more in step 1, and lets fewer pairs through to step 2. `narrowed` tries a few
 widths on a sample, and takes the one with the least w + (share of pairs that pass) × (cost of step
-2 for a pair). A dense row is its own head, h(x) = x, if that is cheapest or the search is small or
-traced. So is a sparse row with no more columns than there are buckets.
+2 for a pair). No widths are tried if the search is small, or under `jit`, where its size is
+unknown. Dense rows are then their own heads, h(x) = x, and sparse rows get 1,024 buckets. If d is
+at most the number of buckets, sparse rows are their own heads too.
 
-The rows are never all copied: they are loaded, scaled and given heads one `Part` at a time. A row
-of zeros has a head of zeros, and matches nothing.
+In an eager call, dense rows are loaded, scaled and given heads one `Part` at a time. Sparse entries
+are scaled once, into a copy. A row of zeros has no cosine. Its head is zero, so step 1 passes over
+it, and it matches nothing.
 """
 
 import functools
@@ -57,8 +59,8 @@ _PART_ENTRIES = 2**25
 # The widths w of a head that are tried.
 _DENSE_WIDTHS, _SPARSE_WIDTHS = (16, 32, 48, 64, 96, 128), (256, 1024, 4096)
 _SAMPLE = 1024  # rows that give the axes, and as many that try the widths
-# With no more multiplications in step 1, narrower heads would save hundredths of a second, and the
-# programs that try them take a second to compile.
+# If step 1 takes at most this many multiplications, no widths are tried. Narrower heads would save
+# hundredths of a second, and the programs that try them take a second to compile.
 _FEWEST_PRODUCTS = 2**33
 # Costs, counted in multiplications of step 1: the overhead of any pair; and step 2, for each entry
 # of a dense row, and for each stored entry of a sparse one.
@@ -94,6 +96,7 @@ class Part:
     @property
     def rounding(self) -> float:
         """An upper bound on the rounding error in a product of two heads."""
+        # Narrow heads are computed from all d columns, so their error grows with d.
         width = self.full.shape[1] if self.narrow else self.heads.shape[1]
         return (width + 64) * float(jnp.finfo(self.heads.dtype).eps)
 

@@ -2,16 +2,16 @@
 
 The method is our own. Each step names the file that has its formulas and its sources.
 
-1. Group the rows that are copies of each other (`_examples.py`). Copies are taken for one record
-   that was stored many times, so they may not vouch for each other's labels. They may if they were
+1. Group the rows that are exact or near copies (`_examples.py`). Copies are taken for one record
+   that was stored many times. So they do not vouch for each other's labels, unless they were
    evidently labelled one by one: if their labels differ, or if they are a large part of their class
    or of the pool.
 2. Predict each label from the other rows (`_held_out.py`), and set aside as *suspect* those that
    are less likely than the overlap of the classes explains (`_audit.py`, `_mistakes.py`).
 3. Grow the first picks by what models fitted to them have yet to learn (`_growth.py`). That is all
    of them if the classes lie far apart, and a few hundred if they overlap.
-4. Draw the rest as a balanced sample, in which each label is as frequent at any point as it is in
-   the pool, so that a model's scores stay calibrated (`_classes.py`, `_balance.py`).
+4. Draw the rest as a balanced sample, in which the labels of each region keep the proportions that
+   they have in the pool, so that a model's scores stay calibrated (`_classes.py`, `_balance.py`).
 5. See that each rare class has its share, and apply the constraints (`_order.py`).
 
 Real-valued labels skip step 3, and `_values.py` has their part of steps 2 and 4.
@@ -24,7 +24,7 @@ ways:
     lead      the difference of their probabilities over the larger one, from −1 to 1
     margin    the lead, but shrunk towards 0 where it is negative and overlap would explain that
 
-and these sort the labels:
+Each label is either suspect or believed. The other two flags use the lead, and can overlap:
 
     suspect    margin < −0.7    picked last
     believed   not suspect      may be drawn in step 4
@@ -102,18 +102,18 @@ def prune(
     """Keep the k rows of a labelled training set that teach a model most, with no tuning.
 
     Each label is first judged by the other rows, and suspect rows come last. Where classes overlap,
-    the picks hold unlikely labels as often as the pool does, so a model needs no sample weights to
-    give calibrated scores. Every class gets a pick if k allows, and a rare one keeps its share or
-    more. Time and memory are linear in n.
+    the other unlikely labels are drawn as often as the pool has them, so a model needs no sample
+    weights to give calibrated scores. Every class gets a pick if k allows, and a rare one keeps its
+    share or more. Time and memory are linear in n.
 
     Args:
         data: Features, which get `kernels.Gaussian(features)`; or a kernel other than a `Graph`.
             Columns should be on comparable scales, so standardise a table first.
         k: How many rows to keep.
         key: Optional. It seeds the samples that are drawn.
-        labeled: Rows that are kept already, as a mask or as indices. The picks add to them. It
-            does not say which rows have a label: `valid` does.
-        valid: A mask whose False rows are padding. They need no label.
+        labeled: Rows that are kept already, as a mask or as indices. The picks add to them.
+            Despite its name, it has nothing to do with `labels`.
+        valid: A mask whose False rows are left out, such as padding or rows with no label.
         labels: Each row's class, shape (n,): whole numbers or strings. Real numbers with
             `regression`.
         classes: The number of classes, for labels from 0 to `classes` − 1. Without it, room is

@@ -1,7 +1,7 @@
 """`survey`: a stratified random sample with known probabilities, spread over the pool.
 
 The *candidates* are the valid, unlabelled rows. Candidate i is drawn with a probability π_i > 0,
-where Σ π_i = k, and then has the weight 1 / π_i. An estimate from those weights is sound for any
+where Σ π_i = k, and then has the weight 1 / π_i. A total with those weights is unbiased for any
 order and any π. Steps 1 to 4 serve only to lower its variance.
 
 1. Give each row a point: its coordinates under the kernel, or for a graph, noise that has been
@@ -10,17 +10,17 @@ order and any π. Steps 1 to 4 serve only to lower its variance.
    joins an anchor near it (`_anchors.py`).
 3. Average the anchors' points over their neighbours, and split them again and again by 2-means.
    That gives an order in which neighbours are alike (`_bisection.py`).
-4. Give each candidate a *rate*, to which π_i is proportional until it reaches 1. The rates are
-   equal by default. With `probabilities` they are higher where the classifier may be wrong, and
-   with `importance` where that is high. The rows are then sorted into bands of like confidence or
-   importance first, and by step 3's order within a band (`_design.py`).
+4. Give each candidate a *rate*, and let π_i = min(1, c × rate_i), for the c that makes Σ π_i = k.
+   The rates are equal by default. With `probabilities` they are higher where the classifier may be
+   wrong, and with `importance` where that is high. In those cases the rows are sorted by bands of
+   importance, then by bands of confidence, and last by step 3's order (`_design.py`).
 5. Lay the π_i end to end in that order, and cut the line into k *strata* of length 1. Draw one row
    from each by the ordered pivotal method (Deville and Tillé 1998), which keeps each π_i exact and
    never draws a row twice, even one that straddles two strata (`_draw.py`).
 6. Shuffle the picks. Record each one's weight and the number of its stratum, since `estimate` takes
    the variance from the differences between neighbouring strata.
 
-Only steps 5 and 6 use the key.
+Only steps 5 and 6 use the caller's key, so the order and π are the same for every key.
 """
 
 from typing import Any
@@ -61,7 +61,7 @@ def survey(
 
     The candidates are put in an order in which neighbours are alike. It is cut into k strata, and
     one row is drawn from each. Every candidate can be drawn, an empty row too, with the probability
-    in `info.inclusion`. So poor features or a poor model can widen an interval, but not mislead it.
+    in `info.inclusion`. So poor features or a poor model add variance, but no bias.
 
     The picks come in random order. Time and memory are linear in n, and under `vmap` over keys the
     pool is arranged once.
@@ -76,8 +76,8 @@ def survey(
         probabilities: A classifier's predictions, shape (n, classes), to tune the sample for
             measuring that classifier. Rows on which it may be wrong are then likelier to be drawn.
         importance: Where to spend the labels, shape (n,): a mask, or numbers that are not negative.
-            Two thirds of the picks are drawn in proportion to it, and a third as without it, so
-            every candidate keeps a chance. Estimates are still about the whole pool.
+            Two thirds of the probability is shared in proportion to it, and a third as without it,
+            so every candidate keeps a chance. Estimates are still about the whole pool.
 
     >>> import jax, jaxsel
     >>> sample = jaxsel.survey([[0], [10], [1], [11]], 2, key=jax.random.key(0))
@@ -105,7 +105,7 @@ def _survey(
     probabilities: jax.Array | None,
     importance: jax.Array | None,
 ) -> Picks:
-    """Steps 1 to 6. The result has length `slots`, and its first `pool.k` entries are picks."""
+    """Steps 1 to 6. `slots` is k rounded up: the result has that length, and `pool.k` picks."""
     on_graph = isinstance(kernel, SparseSimilarities)
     points = _graph_points(kernel) if on_graph else points_of(kernel)[0]
     candidates, fingerprint = _candidates(points, pool)
