@@ -11,7 +11,7 @@ NEWEST_PYTHON ?= 3.13
 FLOORS := build/floors
 MINIATURES := reproduce.slides reproduce.rpe accuracy prune duplicates measure jobs
 
-.PHONY: install demo test suite user-flags floors newest lint notebooks quick docs speed accuracy scale clean
+.PHONY: install demo test floors newest lint notebooks quick docs speed accuracy scale clean
 
 install: | $(BIN)/python
 	$(BIN)/$(PIP) --editable ".[test,lint,docs,notebooks]"
@@ -20,15 +20,11 @@ install: | $(BIN)/python
 demo: $(VENV)/.has-sklearn
 	$(BIN)/python -m jaxsel
 
-suite user-flags floors quick newest: export OPENBLAS_NUM_THREADS ?= 1
+test floors quick newest: export OPENBLAS_NUM_THREADS ?= 1
 
-test: suite user-flags
-
-suite: $(VENV)/.has-test
+# The suite compiles with the least effort. A part of it runs again with the flags that users have.
+test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
-
-# The suite compiles with the least effort. This part runs again with the flags that users have.
-user-flags: $(VENV)/.has-test
 	XLA_FLAGS= $(BIN)/python -m pytest -q -p no:cacheprovider tests/coverage/test_resolution.py \
 		tests/contract/test_transforms.py -k "test_resolution or test_result"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 # Checks on small data mostly wait for the compiler, so the suite compiles with the least effort.
-# tests/test_demo.py and `make user-flags` leave XLA_FLAGS empty, and so get the users' options.
+# tests/test_demo.py and the second pass of `make test` leave XLA_FLAGS empty, as users do.
 QUICKEST = [
     "--xla_backend_optimization_level=0",
     "--xla_cpu_parallel_codegen_split_count=1",
