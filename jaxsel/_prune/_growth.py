@@ -16,8 +16,6 @@ trusted is still served, and the models are to give it its likeliest class. Each
    weighted by their shortfalls (`_votes.py`); by its own shortfall; and by its influence.
 4. Take the best candidates, starting with the best of each class that has no pick.
 
-Steps 1 and 2 take most of the time, so where there are over 16 rounds, some reuse the last results.
-
 Such picks find the borders between classes quickly. They hold no unlikely labels, though, so a
 model that has many of them becomes too sure. `growth_count` says when to stop.
 """
@@ -53,7 +51,6 @@ _TRUSTED = -0.6  # the least lead of a label that is taken as the class of its r
 _UNLIKELY_PER_CLASS = 20  # labels, from which a model can learn how often they occur
 _ROUNDS = 8, 32  # the fewest and the most
 _ROW_ROUNDS = 2**21  # rows times rounds, between those bounds
-_MOST_FITS = 16  # of the models, spread evenly over the rounds, and one more when the warm-up ends
 _WARM_UP = 0.18  # the share of the picks that the votes choose alone
 _LANDMARKS = 512  # of the kernel model
 _WANTED_GAPS = 0.1, 0.6  # the least and the most that the kernel model is asked to reach
@@ -91,18 +88,16 @@ class _Problem(NamedTuple):
     eligible: jax.Array  # the rows that may be picked
     tie_breaks: jax.Array
     goal: jax.Array  # how many to pick
-    rounds: jax.Array  # in all
     parts: jax.Array  # into which the served rows are cut
 
 
 class _Turn(NamedTuple):
-    """The picks so far, and what the next round is to do."""
+    """The picks so far."""
 
     picks: jax.Array  # with a slot for every row, so that all k share a program
     chosen: jax.Array  # a mask of those, and of the rows that were passed as `labeled`
-    left: jax.Array  # rounds
+    left: jax.Array  # how many rounds are still to come
     is_warm: jax.Array  # whether the picks are enough for the fitted models to have a say
-    refits: jax.Array  # whether the round starts with steps 1 and 2
 
 
 class _KernelModel(NamedTuple):
@@ -118,7 +113,8 @@ class _LinearModel(NamedTuple):
 
 class _State(NamedTuple):
     turn: _Turn
-    models: tuple[_KernelModel, _LinearModel]
+    kernel: _KernelModel
+    linear: _LinearModel
 
 
 class _Ranking(NamedTuple):
@@ -209,39 +205,32 @@ def _start(
         pool = replace(pool, limits=pool.limits.prepared())
     parts = -(-served.stop // _ROWS_PER_PART)
     problem = _Problem(
-        examples, pool, voting, verdicts.gaps, weights, eligible, tie_breaks, goal, rounds, parts
+        examples, pool, voting, verdicts.gaps, weights, eligible, tie_breaks, goal, parts
     )
-    turn = _turn(jnp.full(size, size, jnp.int32), pool.labeled, rounds, jnp.bool_(False), problem)
+    turn = _turn(jnp.full(size, size, jnp.int32), rounds, problem)
     moments, zeros = no_moments(examples, examples.basis.first(_LANDMARKS)), jnp.zeros(size, dtype)
     kernel = _KernelModel(jnp.zeros(size, bool), moments, zeros)
-    return problem, _State(turn, (kernel, _LinearModel(_logistic.untrained(examples), zeros)))
+    return problem, _State(turn, kernel, _LinearModel(_logistic.untrained(examples), zeros))
 
 
-def _turn(
-    picks: jax.Array, chosen: jax.Array, left: jax.Array, was_warm: jax.Array, problem: _Problem
-) -> _Turn:
-    """The turn that has `left` rounds to go, itself included."""
+def _turn(picks: jax.Array, left: jax.Array, problem: _Problem) -> _Turn:
+    chosen = as_mask(picks, len(picks)) | problem.pool.labeled
     is_warm = chosen.sum() >= _WARM_UP * (problem.goal + problem.pool.labeled.sum())
-    is_due = left * _MOST_FITS % safe_divisor(problem.rounds) < _MOST_FITS
-    return _Turn(picks, chosen, left, is_warm, is_due | (is_warm & ~was_warm))
+    return _Turn(picks, chosen, left, is_warm)
 
 
 def _round(state: _State, points: jax.Array, problem: _Problem) -> _State:
-    arguments = state, points, problem
-    kernel, linear = when(
-        state.turn.refits,
-        lambda: concurrently(_refit_kernel, _refit_linear, *arguments),
-        lambda: state.models,
-    )
+    """Steps 1 to 4, once."""
+    kernel, linear = concurrently(_refit_kernel, _refit_linear, state, points, problem)
     ranking = _unranked(state.turn, kernel.shortfalls, linear.influences, problem)
     ranking = repeat(_rank, lambda x: x.left, ranking, state.turn.chosen, problem, title=None)
-    return _State(_take(state.turn, ranking, problem), (kernel, linear))
+    return _State(_take(state.turn, ranking, problem), kernel, linear)
 
 
 @stage()
 def _refit_kernel(state: _State, points: jax.Array, problem: _Problem) -> _KernelModel:
     """Steps 1 and 2 for kernel ridge regression."""
-    examples, voting, turn, (model, _) = problem.examples, problem.voting, state.turn, state.models
+    examples, voting, turn, model = problem.examples, problem.voting, state.turn, state.kernel
     basis, fresh = examples.basis.first(_LANDMARKS), RowList.of(turn.chosen & ~model.fitted)
     moments = with_rows(model.moments, points, examples, basis, fresh, SHORT_BLOCK)
     weights = solved(moments, basis).weights
@@ -259,7 +248,7 @@ def _refit_kernel(state: _State, points: jax.Array, problem: _Problem) -> _Kerne
 @stage()
 def _refit_linear(state: _State, points: jax.Array, problem: _Problem) -> _LinearModel:
     """Steps 1 and 2 for logistic regression."""
-    examples, voting, turn, (_, model) = problem.examples, problem.voting, state.turn, state.models
+    examples, voting, turn, model = problem.examples, problem.voting, state.turn, state.linear
     logistic = _logistic.refitted(model.logistic, points, examples, RowList.of(turn.chosen))
     scored = voting.served.first(turn.is_warm * voting.served.stop)
     influence = _logistic.influence(
@@ -335,8 +324,7 @@ def _take(turn: _Turn, ranking: _Ranking, problem: _Problem) -> _Turn:
     counts = jnp.cumsum(taken)
     places = picked.sum(dtype=jnp.int32) + counts - 1
     places = jnp.where(taken & (counts <= ranking.wanted), places, size)
-    picks = turn.picks.at[places].set(rows, mode="drop")
-    return _turn(picks, as_mask(picks, size) | pool.labeled, turn.left - 1, turn.is_warm, problem)
+    return _turn(turn.picks.at[places].set(rows, mode="drop"), turn.left - 1, problem)
 
 
 def _priorities(

@@ -21,7 +21,7 @@ from .._core.status import Diagnosis, Status, require
 from ._examples import SAMPLE, Examples
 from ._ridge import leverage_map, leverages_of, no_moments, solved, with_rows
 
-_VOTERS = 10  # the nearest other groups, in step 2
+_NEIGHBORS = 10  # the nearest other groups, which vote in step 2
 _VOTE_SHARE = 1 / 3  # of the prediction, in step 3
 _OUTSIDE_VOTES = 4  # in step 4, the prediction from other groups counts as this many rows
 _MOST_LEVERAGE = 0.99  # against rounding; the ridge keeps it lower
@@ -84,7 +84,7 @@ def held_out(points: jax.Array, examples: Examples, neighbors: jax.Array) -> Hel
         return jnp.minimum(leverages_of(similarities, to_leverage), _MOST_LEVERAGE)
 
     found = sample.fill(leverages, jnp.zeros(len(points), points.dtype))
-    return HeldOut(ridge.weights, found, neighbors[:, : _VOTERS + 1])
+    return HeldOut(ridge.weights, found, neighbors[:, : _NEIGHBORS + 1])
 
 
 def given(

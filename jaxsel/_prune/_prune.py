@@ -195,10 +195,11 @@ def _prune(
         )
 
     sample = balanced_sample(points, examples, pool, design, grown, seed)
+    believed, margins = verdicts.believed, verdicts.margins
     picks, suspect = final_picks(
-        examples, pool, grown, *sample, verdicts.believed, verdicts.margins, importance, slots
+        examples, pool, grown, sample.drawn, sample.keys, believed, margins, importance, slots
     )
-    return Picks(picks, PruneInfo(suspect, verdicts.margins, verdicts.suggested), check)
+    return Picks(picks, PruneInfo(suspect, margins, verdicts.suggested), check)
 
 
 @stage(work="light")
