@@ -173,7 +173,7 @@ def _among_largest(odds: jax.Array, count: jax.Array) -> jax.Array:
     return bits >= jnp.sort(bits, stable=False)[jnp.maximum(len(odds) - count, 0).astype(int)]
 
 
-@stage()
+@stage(brief=True)
 def _within_reach(
     pool: Pool,
     left: jax.Array,

@@ -146,7 +146,7 @@ def _within_limits(
     return found.indices, jnp.where(found.indices < len(pool.valid), found.gains, -1)
 
 
-@stage("tolerance", work="heavy")
+@stage("tolerance", work="heavy", brief=True)
 def _round(
     state: _Cover,
     edges: Edges,
@@ -224,7 +224,7 @@ class _Credit(NamedTuple):
     moved: jax.Array  # whether any client's c rose in the last step
 
 
-@stage()
+@stage(brief=True)
 def with_gains(edges: Edges, pool: Pool, picks: jax.Array, on_merit: Any = False) -> Picks:
     """The `picks` as a selector's result, with each one's gain over labelled and earlier rows.
 

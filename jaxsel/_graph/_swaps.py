@@ -101,7 +101,7 @@ def _in_units(edges: Edges) -> tuple[Edges, jax.Array]:
     return edges._replace(values=jnp.maximum(values, edges.values > 0)), unit
 
 
-@stage()
+@stage(brief=True)
 def replacements(edges: Edges, pool: Pool, picks: jax.Array) -> Replacements:
     """The change in the objective if a row replaced the pick that serves it, for every row.
 
@@ -160,7 +160,7 @@ def _in_place(edges: Edges, service: _Service) -> jax.Array:
     )
 
 
-@stage(work="heavy")
+@stage(work="heavy", brief=True)
 def _round(
     state: _Search, edges: Edges, labeled: jax.Array, available: jax.Array, limits: Any
 ) -> _Search:

@@ -156,7 +156,7 @@ def _start(references: jax.Array, asking: jax.Array, listed: jax.Array, longest:
     return _Start(references[rows], used, sample, either, total > longest)
 
 
-@stage()
+@stage(brief=True)
 def _moved(points: jax.Array, sample: jax.Array, homes: jax.Array, centers: jax.Array) -> jax.Array:
     """`move_centers` on the mask `sample`, gathered into an array of twice its expected length."""
     rows = members_of(sample)[: 2 * len(points) // _LLOYD_STRIDE]
@@ -200,7 +200,8 @@ def search(
 
     def run(state: tuple[Neighbors, jax.Array], asking: jax.Array, exact: bool) -> Any:
         lists = lists_of(cells, asking, listed)
-        step = partial(_block, count=count, longest=effort.longest, exact=exact)
+        block = _block_among_few if len(references) <= _BUCKETS else _block_among_many
+        step = partial(block, count=count, longest=effort.longest, exact=exact)
         return fill_rows(step, lists.blocks, state, lists, queries, references, title="Neighbours")
 
     none, blurred = _blank(queries, len(references), count)
@@ -225,7 +226,6 @@ def _blank(queries: jax.Array, references: int, count: int) -> tuple[Neighbors, 
     return Neighbors(*none), jnp.zeros(len(queries), bool)
 
 
-@stage("count", "longest", "exact", work="heavy")
 def _block(
     number: jax.Array,
     lists: Lists,
@@ -244,6 +244,10 @@ def _block(
         return _roughly(queries[rows], references, entries, stretch, count, longest)
 
     return map_tiles(on_tile, number, lists, queries, references, lists.references)
+
+
+_block_among_many = stage("count", "longest", "exact", work="heavy")(_block)
+_block_among_few = stage("count", "longest", "exact", work="heavy", brief=True)(_block)
 
 
 def _exactly(

@@ -111,7 +111,7 @@ def _start(components: jax.Array, whitening: jax.Array, pool: Pool, rows: jax.Ar
     return _Diffusion(unit_rows(components) * whitening, steps.clip(*C.STEPS))
 
 
-@stage()
+@stage(brief=True)
 def _links(local: Neighbors, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Step 3: the numbers of each row and its 10 nearest, shape (n, 11); and their shares."""
     indices, distances = local
@@ -135,7 +135,7 @@ def _diffuse(state: _Diffusion, neighbors: jax.Array, shares: jax.Array) -> _Dif
     return _Diffusion(sum(terms, jnp.zeros_like(state.signals)), state.steps - 1)
 
 
-@stage(donates=True)
+@stage(brief=True, donates=True)
 def _directions(signals: jax.Array, rows: jax.Array) -> jax.Array:
     """Step 5: the signals of the mask `rows`, centred and scaled to unit length."""
     return unit_rows(rows[:, None] * (signals - signals.sum(axis=0) / safe_divisor(rows.sum())))

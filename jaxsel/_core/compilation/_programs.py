@@ -25,6 +25,9 @@ from ._xla import Work, longest_axis, quick_options
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_SMALL_POOL = 2**14  # rows, up to which a `brief` stage is compiled with less effort
+_LOWER: dict[Work, Work] = {"heavy": "medium", "medium": "light", "light": "light"}
+
 # While this is set, a stage does not run. It is traced, handed to this function to be compiled, and
 # returns the shapes of its results. See `compiles_ahead`.
 REHEARSAL: ContextVar[Callable[[jax.stages.Traced], None] | None] = ContextVar(
@@ -89,7 +92,7 @@ def compiled(
 
 
 def stage(
-    *static_argnames: str, work: Work = "medium", donates: bool = False
+    *static_argnames: str, work: Work = "medium", brief: bool = False, donates: bool = False
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`compiled`, for one stage of a staged method. An eager call always compiles it quickly.
 
@@ -100,13 +103,17 @@ def stage(
         work: How hard XLA optimises it on a CPU: "light", "medium" or "heavy".
             "light" is for sorts and bookkeeping, which compile in a third of the time and lose
             little by it. "heavy" is for the step of a long loop, which repays better code.
+        brief: Whether it does little for each row. On a small pool it then takes the next lower
+            effort, which saves tenths of a second in compiling and costs hundredths in running.
         donates: Whether the first argument's memory is reused, so that it cannot be read again.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
-            flags = tuple((quick_options(args, kwargs, work=work) or {}).items())
+            small = brief and longest_axis(jax.tree.leaves((args, kwargs))) <= _SMALL_POOL
+            options = quick_options(args, kwargs, work=_LOWER[work] if small else work)
+            flags = tuple((options or {}).items())
             jitted = _jit(function, static_argnames, True, flags, memory_limit(), donates)
             if (compile_later := REHEARSAL.get()) is None or is_under_jit():
                 return jitted(*args, **kwargs)
