@@ -40,7 +40,9 @@ def rows(folder: Path | None) -> Iterator[Row | str]:
                 literal.info.gap,
                 paper.primal(paper.theta(beta)) - paper.dual(beta),
                 abs(literal.info.objective - optimum),
-                paper.divergence(refined.indices) - paper.divergence(literal.indices),
+                # Sorted, so that one batch in two orders has the very same divergence.
+                paper.divergence(np.sort(refined.indices))
+                - paper.divergence(np.sort(literal.indices)),
             ]
         )
 
