@@ -142,9 +142,8 @@ def _shortlist(points: jax.Array, pool: Pool, merged: Merged, key: jax.Array | N
     has_copies = jnp.bincount(merged.leaders, length=size) > 1
     nearest = jnp.where(has_copies, 0, local.distances[:, :2].max(axis=1))
     usual = jnp.maximum(nearest, typical_square(local.farthest(), merged.left))
-    links = jnp.where(local.distances > FAR**2 * usual[:, None], rows[:, None], others)[
-        :, :_CLOSEST
-    ]
+    is_cut = local.distances[:, :_CLOSEST] > FAR**2 * usual[:, None]
+    links = jnp.where(is_cut, rows[:, None], others[:, :_CLOSEST])
 
     def hop(state: _Climb, _: None) -> tuple[_Climb, None]:
         peaks, bonus = state

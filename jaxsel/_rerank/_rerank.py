@@ -85,9 +85,8 @@ def rerank(
     """
     k, scores = as_count(k, "k"), as_real(scores, "scores")
     if scores.shape == (0,) and not isinstance(data, Kernel) and count_rows_of(data) == 0:
-        return _as_selection(
-            np.zeros(0, np.int32), k, Adapter(0, scores)
-        )  # a query that found nothing
+        # A query that found nothing.
+        return _as_selection(np.zeros(0, np.int32), k, Adapter(0, scores))
     given = data
     if not isinstance(data, Kernel):
         data = cosine(data) if is_sparse(data) else as_matrix(data, "features")

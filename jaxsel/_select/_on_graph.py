@@ -152,10 +152,8 @@ def _weights(
 ) -> jax.Array:
     """Each row's weight, shape (n,): lowered if the row is wild, and raised in a far group."""
     size, mass = len(graph.reach), pool.active * pool.mass(graph.weights.dtype)
-    counts, wild = (
-        jax.ops.segment_sum(mass, merged.leaders, size),
-        is_wild(merged.local, merged.left),
-    )
+    counts = jax.ops.segment_sum(mass, merged.leaders, size)
+    wild = is_wild(merged.local, merged.left)
     # Each listed candidate stands for the rows that have it as their nearest.
     candidates, distances = (x[:, :WIDTH] for x in graph.serving)
     served = jax.ops.segment_sum(counts, candidates[:, 0], size)

@@ -133,9 +133,10 @@ def _kmeans(
         distances = end.distances.T[order]
         offset = jnp.minimum(kernel.diagonal()[seeds[order]] / 10, 10 * distances.min(axis=1))
         closeness = -(distances + offset[:, None])
-        return greedy_steps(lambda slot: closeness[slot], lambda slot, _: slot + 1, 0, pool, slots)[
-            0
-        ]
+        picks, _ = greedy_steps(
+            lambda slot: closeness[slot], lambda slot, _: slot + 1, 0, pool, slots
+        )
+        return picks
 
     return conclude(end, nearest_items, pool, weights, slots, tol, max_steps)
 

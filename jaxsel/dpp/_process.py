@@ -124,11 +124,8 @@ def _process_of(spectrum: Spectrum, k: int | None, max_size: int | None) -> Proc
     if adapter.rows == adapter.size:
         tables = tables_of(spectrum.eigenvalues, spectrum.eigenvectors, k or 0)
         return Process(spectrum, k, max_size, tables, None, _check_size_compiled(k, *facts))
-    padded, diagnosis = (
-        adapter.pad(spectrum._parts[:2], (0, 1)),
-        _check_size(k, *adapter.fetch(facts)),
-    )
-    padded, diagnosis = adapter.place((padded, diagnosis))
+    padded = adapter.pad(spectrum._parts[:2], (0, 1))
+    padded, diagnosis = adapter.place((padded, _check_size(k, *adapter.fetch(facts))))
     tables = tables_of(padded[0], padded[1], coarse_slots(k) if k else 0)
     return Process(spectrum, k, max_size, tables, padded, diagnosis)
 
