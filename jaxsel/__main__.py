@@ -27,7 +27,7 @@ _DRAWS = 10  # of random rows, of surveys and of queries, in each split
 _LABELS, _KEPT, _WRONG, _COPIES, _SURVEYED, _PAGE = 20, 50, 75, 50, 50, 10
 _RETOUCH = 0.03  # the noise in a copy, where pixels run from 0 to 1
 _BATCH, _ZEROS = 10, 400  # a k-DPP's draw, and the rows of its pool that show one digit
-_RIDGES = 0.00005, 0.001, 0.01  # RPE's λ. The first is its default for a pool of this size
+_RIDGES = 0.000125, 0.00125, 0.0125  # RPE's λ. The middle one is its default for these sizes
 
 # The scores of each of jaxsel's calls on one split, by name, and the scores of their baseline.
 _Scores = tuple[dict[str, Any], Any]
@@ -160,7 +160,7 @@ _TASKS = [
     _Task(
         _rpe,
         f"Label {_LABELS} images by relative Pearson divergence. One vmap sweeps its ridge,\n"
-        "from its default up.",
+        "from a tenth of its default to ten times it.",
     ),
 ]
 

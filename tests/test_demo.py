@@ -19,7 +19,7 @@ def test_each_task_of_the_demo_is_well_ahead_of_its_baseline():
     assert ours["DCTED"] > 82 > 75 > baseline["DCTED"] > 55
     sweep = [score for name, score in ours.items() if name.startswith("RPE")]
     assert len(set(sweep)) == 3
-    assert max(sweep) > baseline["RPE, 1e-02"] + 6
+    assert ours["RPE, 1e-03"] > baseline["RPE, 1e-03"] + 6  # the default ridge
 
 
 def test_help_does_not_run_the_demo():

@@ -31,9 +31,9 @@ RPE: dict[str, Any] = {
     "ridge": Real(above=0),
     "importance": Importance(),
 }
-# The default λ is this times the number of basis functions, for a kernel whose mean diagonal is 1.
-# It grows with their number so that repeating every row changes nothing.
-_RIDGE_PER_ROW = 1e-7
+# The two constants of `_default_ridge`.
+_RIDGE_SCALE = 5e-5
+_LARGE_SAMPLE = 500  # labelled and chosen items, past which λ stops falling, to suit float32
 
 
 @record
@@ -199,11 +199,14 @@ def make_problem(
     # each. Its square is then m times their sum of squares, so λ is divided by the mean m.
     mean_count = safe_divisor(mass.sum()) / rows
     bases = rows if pool.targets is None else pool.reference(kernel.dtype).sum()
-    ridge = _RIDGE_PER_ROW * bases if ridge is None else rescale(ridge, unit, -2) / mean_count
+    sample = safe_divisor(mass @ pool.labeled + pool.k)
+    ridge = (
+        _default_ridge(bases, sample) if ridge is None else rescale(ridge, unit, -2) / mean_count
+    )
     target = pool.reference(kernel.dtype)
     target = target if importance is None else target * (importance / importance.max())
     target /= safe_divisor(target.sum())
-    share = (1 - alpha) / safe_divisor(mass @ pool.labeled + pool.k)
+    share = (1 - alpha) / sample
     matrix = (kernel.matrix() if pool.targets is None else _on_target(kernel, pool)) / unit
     return Problem(
         matrix,
@@ -219,6 +222,16 @@ def make_problem(
         pool.k,
         slots,
     )
+
+
+def _default_ridge(bases: jax.Array, sample: jax.Array) -> jax.Array:
+    """λ = 5e-5 n / min(n_l + k, 500), for n basis functions and a kernel whose mean diagonal is 1.
+
+    It grows with n so that repeating the pool's rows changes nothing. It falls with `sample`, which
+    is n_l + k, since more items can match finer detail. With too small a λ, the ratio tells each
+    item from its neighbours, and the batch goes to outliers.
+    """
+    return _RIDGE_SCALE * bases / jnp.minimum(sample, _LARGE_SAMPLE)
 
 
 def _on_target(kernel: Operator, pool: Pool) -> jax.Array:

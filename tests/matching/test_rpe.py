@@ -3,7 +3,8 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from sklearn.datasets import load_breast_cancer, load_iris
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 from sklearn.preprocessing import scale
 
 import jaxsel
@@ -77,7 +78,23 @@ def test_ridge_is_on_the_kernel_as_given():
     assert info.ridge == pytest.approx(1)
     assert paper.primal(info.coefficients) - paper.dual(info.weights) <= 1e-4
     default = jaxsel.rpe(kernels.Gram(paper.matrix), 10).info
-    assert (default.alpha, default.ridge) == pytest.approx((0.9, 1e-7 * len(MATRIX) * 30**2))
+    assert (default.alpha, default.ridge) == pytest.approx((0.9, 5e-5 * len(MATRIX) / 10 * 30**2))
+
+
+def test_a_small_batch_with_the_default_ridge_has_typical_images_of_many_digits(rng):
+    """With too small a ridge it has outliers, which are further from the pool than random rows."""
+    images, digits = load_digits(return_X_y=True)
+
+    def judge(pool, picks):
+        distances = cdist(images[pool], images[pool[picks]])
+        right = digits[pool[picks]][distances.argmin(axis=1)] == digits[pool]
+        return right.mean(), distances.min(axis=1).mean()
+
+    pools = rng.permutation(len(digits))[:1600].reshape(8, 200)
+    ours = np.mean([judge(x, jaxsel.rpe(images[x], 10).indices) for x in pools], axis=0)
+    chance = np.mean([judge(x, rng.permutation(200)[:10]) for x in [*pools] * 10], axis=0)
+    assert ours[0] > chance[0] + 0.1
+    assert ours[1] < chance[1]
 
 
 def test_the_papers_read_out_is_the_top_k_by_phi():
