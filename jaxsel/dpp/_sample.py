@@ -60,29 +60,34 @@ def sample(process: Process, key: jax.Array) -> Selection[None]:
     [0, 2]
     """
     process, key = as_process(process), as_key(key)
-    size, earlier = len(process.spectrum.eigenvectors), process._diagnosis
-    # λ and U, padded with zeros if the process was. `conclude` turns an index past `size` into n.
-    eigenpairs = process._padded or process.spectrum._parts[:2]
-    indices, filled, status, diagnosis = _sample(
-        eigenpairs, process._tables, earlier.unworded(), size, key, process.k, process.max_size
-    )
-    selection = Selection(
-        indices, filled, status, None, False, size, diagnosis.worded_like(earlier)
-    )
+    arrays = _arrays_of(process)
+    indices, filled, status, diagnosis = _sample(arrays, key, process.k, process.max_size)
+    diagnosis = diagnosis.worded_like(process._diagnosis)
+    selection = Selection(indices, filled, status, None, False, arrays.size, diagnosis)
     return selection if is_traced(indices, status, key) else selection.check()
+
+
+class _Arrays(NamedTuple):
+    """What a compiled draw reads of a prepared DPP."""
+
+    eigenpairs: _Eigenpairs  # λ and U, padded with zeros if the process was
+    tables: Tables
+    earlier: Diagnosis  # the checks that were made in preparing it
+    size: int  # n, without padding
+
+
+def _arrays_of(process: Process) -> _Arrays:
+    eigenpairs = process._padded or process.spectrum._parts[:2]
+    size = len(process.spectrum.eigenvectors)
+    return _Arrays(eigenpairs, process._tables, process._diagnosis.unworded(), size)
 
 
 @compiled("k", "slots")
 def _sample(
-    eigenpairs: _Eigenpairs,
-    tables: Tables,
-    earlier: Diagnosis,
-    size: Any,
-    key: jax.Array,
-    k: int | None,
-    slots: int,
+    arrays: _Arrays, key: jax.Array, k: int | None, slots: int
 ) -> tuple[jax.Array, jax.Array, jax.Array, Diagnosis]:
-    """The indices, `filled` mask, status and checks of one draw. `earlier` holds prior checks."""
+    """The indices, `filled` mask, status and checks of one draw. An empty slot holds n."""
+    eigenpairs, tables, earlier, size = arrays
     indices, diagnosis = draw(eigenpairs, tables, k, slots, earlier.usable, key)
     drawn = conclude(indices, size, None, earlier | diagnosis)
     return drawn.indices, drawn.filled, drawn.status, drawn._diagnosis
@@ -92,22 +97,16 @@ def sample_sorted(
     process: Process, key: jax.Array, draws: int
 ) -> tuple[jax.Array, jax.Array, Diagnosis]:
     """The sorted indices of independent draws, shape (draws, slots); their statuses and checks."""
-    size, earlier = len(process.spectrum.eigenvectors), process._diagnosis
-    eigenpairs = process._padded or process.spectrum._parts[:2]
-    shared = eigenpairs, process._tables, earlier.unworded(), size
-    indices, statuses, diagnosis = _sample_sorted(shared, key, process.k, process.max_size, draws)
-    return indices, statuses, diagnosis.worded_like(earlier)
+    arrays = _arrays_of(process)
+    indices, statuses, diagnosis = _sample_sorted(arrays, key, process.k, process.max_size, draws)
+    return indices, statuses, diagnosis.worded_like(process._diagnosis)
 
 
 @compiled("k", "slots", "draws")
 def _sample_sorted(
-    shared: tuple[_Eigenpairs, Tables, Diagnosis, int],
-    key: jax.Array,
-    k: int | None,
-    slots: int,
-    draws: int,
+    arrays: _Arrays, key: jax.Array, k: int | None, slots: int, draws: int
 ) -> tuple[jax.Array, jax.Array, Diagnosis]:
-    one = partial(_sample, *shared, k=k, slots=slots)
+    one = partial(_sample, arrays, k=k, slots=slots)
     indices, _, statuses, diagnosis = jax.vmap(one)(jax.random.split(key, draws))
     return jnp.sort(indices, axis=1), statuses, diagnosis
 
