@@ -97,8 +97,8 @@ class Part:
     def rounding(self) -> float:
         """An upper bound on the rounding error in a product of two heads."""
         # Narrow heads are computed from all d columns, so their error grows with d.
-        width = self.full.shape[1] if self.narrow else self.heads.shape[1]
-        return (width + 64) * float(jnp.finfo(self.heads.dtype).eps)
+        terms = self.full.shape[1] if self.narrow else self.heads.shape[1]
+        return (terms + 64) * float(jnp.finfo(self.heads.dtype).eps)
 
     def gaps(self, places: jax.Array, other: "Part", theirs: jax.Array) -> jax.Array:
         """1 − cosine for each pair (this part's `places[i]`, the other's `theirs[i]`).
@@ -177,13 +177,14 @@ def _load_dense(block: jax.Array, rows: jax.Array, size: int, axes: jax.Array | 
     return Part(rows, _with_rest(units @ axes, peaks > 0, len(axes)), units, narrow=True)
 
 
-def _with_rest(components: jax.Array, real: jax.Array, width: int) -> jax.Array:
+def _with_rest(components: jax.Array, real: jax.Array, column_count: int) -> jax.Array:
     """Dense heads (Aᵀx, ‖r(x)‖), shape (m, w), from the `components` Aᵀx, shape (m, w − 1).
 
-    ‖r(x)‖² = 1 − ‖Aᵀx‖² is raised by d ε, with d = `width`, so that the bound survives rounding.
-    `real` is False for rows of zeros, whose heads stay zero.
+    ‖r(x)‖² = 1 − ‖Aᵀx‖² is raised by d ε, with d = `column_count`, so that the bound survives
+    rounding. `real` is False for rows of zeros, whose heads stay zero.
     """
-    rest = real * (1 + width * jnp.finfo(components.dtype).eps) - jnp.sum(components**2, axis=1)
+    allowance = column_count * jnp.finfo(components.dtype).eps
+    rest = real * (1 + allowance) - jnp.sum(components**2, axis=1)
     return jnp.column_stack([components, jnp.sqrt(rest.clip(0))])
 
 
@@ -201,14 +202,14 @@ def _try_axes(units: jax.Array, limit: jax.Array, widths: tuple[int, ...]) -> An
     Returns the axes for each of `widths`, and the position of the cheapest among those. It is past
     their end if each row had best be its own head.
     """
-    fitted, tried, width = units[::2], units[1::2], units.shape[1]
-    everywhere = jnp.ones(width, bool)
+    fitted, tried, column_count = units[::2], units[1::2], units.shape[1]
+    everywhere = jnp.ones(column_count, bool)
     axes, _ = leading_eigenpairs(
         lambda x: fitted.T @ (fitted @ x), everywhere, widths[-1], 2, units.dtype
     )
     components, real = tried @ axes, tried.any(axis=1)
-    heads = [*(_with_rest(components[:, : x - 1], real, width) for x in widths), tried]
-    costs = [x.shape[1] + _DENSE_COST * width * _passing(x, real, limit) for x in heads]
+    heads = [*(_with_rest(components[:, : x - 1], real, column_count) for x in widths), tried]
+    costs = [x.shape[1] + _DENSE_COST * column_count * _passing(x, real, limit) for x in heads]
     return [axes[:, : x - 1] for x in widths], jnp.stack(costs).argmin()
 
 
@@ -359,13 +360,13 @@ def _unit_entries(features: Features, valid: jax.Array) -> Any:
     return (owners, columns, features.data / lengths[owners]), jnp.all(steps >= 0), diagnosis
 
 
-def _exact_sums(terms: jax.Array, owners: jax.Array, size: int, width: int) -> jax.Array:
-    """Each row's sum of at most `width` terms from 0 to 1, whatever the order of the additions.
+def _exact_sums(terms: jax.Array, owners: jax.Array, size: int, most: int) -> jax.Array:
+    """Each row's sum of up to `most` terms from 0 to 1, whatever the order of the additions.
 
     A GPU adds scattered floats in any order, which would give equal rows different lengths. So the
     terms are cut into digits, in a base small enough that each digit's sum fits an int32.
     """
-    carried = min(width, len(terms)).bit_length()
+    carried = min(most, len(terms)).bit_length()
     bits, sums = max(31 - carried, 1), []
     for place in range(1, -(-(jnp.finfo(terms.dtype).nmant + 1 + carried) // bits) + 1):
         digits, terms = jnp.floor(terms * 2.0**bits), terms * 2.0**bits
@@ -380,14 +381,14 @@ def _sorted(entries: Any) -> Any:
     return tuple(jax.lax.sort(entries, num_keys=2))
 
 
-@stage("size", "width")
-def _sparse_rows(entries: Any, size: int, width: int) -> SparseRows:
-    # One blank entry, so that even a matrix of zeros has one to read.
+@stage("size", "column_count")
+def _sparse_rows(entries: Any, size: int, column_count: int) -> SparseRows:
+    blank = size, column_count, 0  # an entry, so that even a matrix of zeros has one to read
     owners, columns, values = (
-        jnp.append(x, jnp.array(y, x.dtype)) for x, y in zip(entries, (size, width, 0), strict=True)
+        jnp.append(x, jnp.array(y, x.dtype)) for x, y in zip(entries, blank, strict=True)
     )
     starts = jnp.searchsorted(owners, jnp.arange(size + 1)).astype(jnp.int32)
-    return SparseRows(values, owners, columns, starts, width)
+    return SparseRows(values, owners, columns, starts, column_count)
 
 
 def narrowed(rows: UnitRows, among: jax.Array, limit: jax.Array, pairs: Any) -> UnitRows:
