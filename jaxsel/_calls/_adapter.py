@@ -25,15 +25,10 @@ from jax.sharding import PartitionSpec
 
 from .._core.compilation import pad_array, pad_rows, padded_size
 from .._core.records import Mark, map_marked
-from .._core.tracing import is_sharded, is_traced, is_under_jit
+from .._core.tracing import is_eager, is_sharded
 from .._neighbors import one_call
 
 T = TypeVar("T")
-
-
-def is_on_host(*trees: Any) -> bool:
-    """Whether a call is eager and on one device, so that it can be padded and run in stages."""
-    return Adapter(0, trees).on_host
 
 
 class Adapter:
@@ -55,7 +50,7 @@ class Adapter:
 
     def __init__(self, size: int, inputs: Any, cost: int | None = None) -> None:
         leaves = jax.tree.leaves(inputs)
-        self.eager = not (is_traced(leaves) or is_under_jit())
+        self.eager = is_eager(leaves)
         self.on_host = self.eager and not is_sharded(leaves)
         arrays = (x for x in leaves if self.on_host and isinstance(x, jax.Array))
         self.device, self.size = next((x.device for x in arrays if x.committed), None), size

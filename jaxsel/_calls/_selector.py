@@ -29,8 +29,8 @@ from .._core.inputs import (
 from .._core.operators import Kernel, as_kernel, with_frame
 from .._core.results import Picks, Selection, conclude
 from .._core.status import Diagnosis
+from .._core.tracing import is_on_host
 from .._neighbors import Table, as_table, bind_points
-from ._adapter import is_on_host
 from ._informative import with_informative
 from ._method import Method
 from ._picks import conclude_traced, first_slots, pick, pick_compiled

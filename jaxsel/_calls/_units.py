@@ -15,8 +15,8 @@ import numpy as np
 from .._core.inputs import RECIPE, as_csr, as_valid, is_sparse
 from .._core.operators import Kernel
 from .._core.status import warn
+from .._core.tracing import is_on_host
 from .._neighbors import Table
-from ._adapter import is_on_host
 
 _FEWEST_ROWS, _MOST_ROWS = 8, 128  # of the sample
 _DROWNS = 10  # the factor by which the large columns must exceed the rest

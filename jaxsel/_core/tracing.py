@@ -28,6 +28,16 @@ def _constant() -> jax.Array:
     return jnp.zeros((), bool)
 
 
+def is_eager(*trees: Any) -> bool:
+    """Whether a call on these arrays runs at once, so that Python can read its results."""
+    return not (is_traced(*trees) or is_under_jit())
+
+
+def is_on_host(*trees: Any) -> bool:
+    """Whether a call is eager and on one device, so that it can be padded and run in stages."""
+    return is_eager(*trees) and not is_sharded(*trees)
+
+
 def is_sharded(*trees: Any) -> bool:
     """Whether a mesh is set, or any of these concrete arrays spans several devices."""
     arrays = [leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array)]

@@ -21,7 +21,7 @@ import jax
 import numpy as np
 
 from .._core.compilation import REHEARSAL
-from .._core.tracing import is_sharded, is_traced, is_under_jit
+from .._core.tracing import is_on_host
 from ._threads import own_cores, threads
 
 P = ParamSpec("P")
@@ -49,7 +49,7 @@ def compiles_ahead(method: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(method)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         leaves, structure = jax.tree.flatten((args, kwargs))
-        eager = not (is_traced(leaves) or is_under_jit() or is_sharded(leaves) or is_rehearsal())
+        eager = is_on_host(leaves) and not is_rehearsal()
         # JAX compiles anew for arrays that are committed to a device, which shapes cannot imitate.
         if eager and own_cores() > 1 and not any(getattr(x, "committed", False) for x in leaves):
             _rehearse(method, structure, tuple(map(_shape_of, leaves)))

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 import jax
 import jax.numpy as jnp
 
-from ..tracing import is_traced, is_under_jit
+from ..tracing import is_eager
 from ._meshes import shard_size
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ def quick_options(*arguments: Any, work: Work | None = None) -> dict[str, Any] |
         work = "medium"
     elif work is not None and longest_axis(leaves) >= _HEAVY_AXIS:
         work = "heavy"
-    if work is None or jax.default_backend() != "cpu" or is_traced(leaves) or is_under_jit():
+    if work is None or jax.default_backend() != "cpu" or not is_eager(leaves):
         return None
     options = _OPTIONS[work].items()
     return {name: x for name, x in options if name not in _SET_BY_CALLER and _is_option(name)}
