@@ -25,6 +25,7 @@ ROUNDS = {
     "arcene": (5, 11),
 }
 METHODS = ["rpe", "mmd", "ted", "fisher", "select", "uniform"]
+FORMS = ["untuned", "tuned"]
 WIDTHS = np.array([0.5, 1, 2])  # bandwidths, in units of the default
 
 
@@ -104,6 +105,7 @@ def main() -> None:
     parser = datasets.parser(__doc__)
     parser.add_argument("--sets", nargs="+", default=list(ROUNDS), choices=list(ROUNDS))
     parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument("--forms", nargs="+", default=FORMS, choices=FORMS)
     parser.add_argument("--figures", type=Path, default="build/figures", help="where to draw")
     parser.add_argument("--quick", action="store_true", help="bundled wines, a few rounds")
     arguments = parser.parse_args()
@@ -111,7 +113,8 @@ def main() -> None:
     if arguments.quick:
         sets, splits, rounds, tries = ["wine"], 3, 2, 3
     tasks = {data: experiment(arguments.data, data, splits, rounds) for data in sets}
-    for form, count in {"untuned": 1, "tuned": tries}.items():
+    for form in arguments.forms:
+        count = tries if form == "tuned" else 1
         results = {data: compare(*task, count) for data, task in tasks.items()}
         if any(np.isnan(result.scores).any() for result in results.values()):
             raise SystemExit("A method failed in every cell of its grid.")

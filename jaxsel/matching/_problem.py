@@ -31,9 +31,9 @@ RPE: dict[str, Any] = {
     "ridge": Real(above=0),
     "importance": Importance(),
 }
-# The two constants of `_default_ridge`.
-_RIDGE_SCALE = 5e-5
-_LARGE_SAMPLE = 500  # labelled and chosen items, past which λ stops falling, to suit float32
+# The constants of `_default_ridge`. They were chosen on 16 sets of images, embeddings and tables.
+_RIDGE_SCALE, _MOST_DIMENSIONS = 2e-6, 25
+_LEAST_RIDGE = 1e-7  # for each basis function. With less, float32 cannot certify the solution.
 
 
 @record
@@ -198,22 +198,23 @@ def make_problem(
     # On a working set, one coefficient stands for those of m rows, and so is m times as large as
     # each. Its square is then m times their sum of squares, so λ is divided by the mean m.
     mean_count = safe_divisor(mass.sum()) / rows
-    bases = rows if pool.targets is None else pool.reference(kernel.dtype).sum()
-    sample = safe_divisor(mass @ pool.labeled + pool.k)
-    ridge = (
-        _default_ridge(bases, sample) if ridge is None else rescale(ridge, unit, -2) / mean_count
-    )
     target = pool.reference(kernel.dtype)
     target = target if importance is None else target * (importance / importance.max())
     target /= safe_divisor(target.sum())
-    share = (1 - alpha) / sample
-    matrix = (kernel.matrix() if pool.targets is None else _on_target(kernel, pool)) / unit
+    sample = safe_divisor(mass @ pool.labeled + pool.k)
+    matrix = kernel.matrix() / unit
+    if ridge is None:
+        # λ grows with the number of basis functions, so that repeating every row changes nothing.
+        bases = rows if pool.targets is None else pool.reference(kernel.dtype).sum()
+        ridge = bases * _default_ridge(matrix, target, sample)
+    else:
+        ridge = rescale(ridge, unit, -2) / mean_count
     return Problem(
-        matrix,
+        matrix if pool.targets is None else _on_target(kernel, pool) / unit,
         None,
         target,
         mass * pool.labeled,
-        share,
+        (1 - alpha) / sample,
         pool.candidates,
         alpha,
         ridge,
@@ -224,14 +225,20 @@ def make_problem(
     )
 
 
-def _default_ridge(bases: jax.Array, sample: jax.Array) -> jax.Array:
-    """λ = 5e-5 n / min(n_l + k, 500), for n basis functions and a kernel whose mean diagonal is 1.
+def _default_ridge(matrix: jax.Array, target: jax.Array, sample: jax.Array) -> jax.Array:
+    """λ / n = max(2e-6 min(d, 25) / (n_l + k), 1e-7), for a kernel whose mean diagonal is 1.
 
-    It grows with n so that repeating the pool's rows changes nothing. It falls with `sample`, which
-    is n_l + k, since more items can match finer detail. With too small a λ, the ratio tells each
-    item from its neighbours, and the batch goes to outliers.
+    With too small a λ, the ratio tells each item from its neighbours, and the batch goes to
+    outliers. That is worse in many dimensions d. With too large a λ, the batch crowds into the
+    densest regions. That is worse for a large `sample`, n_l + k.
+
+    d is the effective rank (Σ μ)² / Σ μ², for the eigenvalues μ of the kernel `matrix` once it is
+    centred and weighted by the distribution `target`.
     """
-    return _RIDGE_SCALE * bases / jnp.minimum(sample, _LARGE_SAMPLE)
+    means = matrix @ target
+    centered = matrix - means[:, None] - means + means @ target
+    dimensions = (centered.diagonal() @ target) ** 2 / safe_divisor(target @ centered**2 @ target)
+    return jnp.maximum(_RIDGE_SCALE * dimensions.clip(max=_MOST_DIMENSIONS) / sample, _LEAST_RIDGE)
 
 
 def _on_target(kernel: Operator, pool: Pool) -> jax.Array:

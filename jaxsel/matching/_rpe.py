@@ -93,8 +93,8 @@ def rpe(
         alpha: α in [0, 1). The pool is compared with a mixture of itself, with the share α, and of
             the labelled and chosen items.
         ridge: λ > 0, the penalty on the coefficients θ of the estimated density ratio K θ. The
-            default is 5e-5 n / m times the square of K's mean diagonal, where m is the number of
-            labelled and chosen items, up to 500.
+            default is n max(2e-6 min(d, 25) / m, 1e-7) times the square of K's mean diagonal, for
+            m labelled and chosen items, and the effective rank d of the centred kernel.
         importance: A non-negative weight for each item, which reweights the pool.
         refine: False gives the paper's top k by φ, the square of that ratio. True improves a batch
             by up to 10 × k exchanges that each lower its divergence.

@@ -77,8 +77,11 @@ def test_ridge_is_on_the_kernel_as_given():
     info = jaxsel.rpe(kernels.Gram(paper.matrix), 10, **paper.options()).info
     assert info.ridge == pytest.approx(1)
     assert paper.primal(info.coefficients) - paper.dual(info.weights) <= 1e-4
-    default = jaxsel.rpe(kernels.Gram(paper.matrix), 10).info
-    assert (default.alpha, default.ridge) == pytest.approx((0.9, 5e-5 * len(MATRIX) / 10 * 30**2))
+    default = jaxsel.rpe(kernels.Gram(paper.matrix), 10, labeled=[0, 1]).info
+    centring = np.eye(len(MATRIX)) - 1 / len(MATRIX)
+    values = np.linalg.eigvalsh(centring @ MATRIX @ centring)
+    ridge = 2e-6 * len(MATRIX) * values.sum() ** 2 / np.sum(values**2) / 12
+    assert (default.alpha, default.ridge) == pytest.approx((0.9, ridge * 30**2), rel=1e-4)
 
 
 def test_a_small_batch_with_the_default_ridge_has_typical_images_of_many_digits(rng):
