@@ -25,8 +25,8 @@ test floors quick newest: export OPENBLAS_NUM_THREADS ?= 1
 # The suite compiles with the least effort. A part of it runs again with the flags that users have.
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
-	XLA_FLAGS= $(BIN)/python -m pytest -q -p no:cacheprovider tests/coverage/test_resolution.py \
-		tests/contract/test_transforms.py -k "test_resolution or test_result"
+	XLA_FLAGS= $(BIN)/python -m pytest -n 2 --dist loadgroup -q -p no:cacheprovider \
+		tests/coverage/test_resolution.py tests/contract/test_transforms.py -k "test_resolution or test_result"
 
 # The oldest Dask, narwhals and threadpoolctl that pyproject.toml allows, put ahead of .venv's own.
 floors: $(VENV)/.has-test
