@@ -16,7 +16,7 @@ from .overlap import TREES
 SETS = ["pol", "kin40k", "elevators", "protein"]
 SHARES = [0.03, 0.1, 0.3]
 _ROWS = 4000
-_SAMPLES = 5
+_SAMPLES = 5  # of random rows, and of `prune`'s, since one alone is noisy
 
 
 def load(folder: Path, name: str) -> Task:
@@ -35,12 +35,12 @@ def _log_errors(task: Task, rows: np.ndarray) -> np.ndarray:
 
 
 def _change(task: Task, k: int) -> np.ndarray:
-    size = len(task.pool)
-    samples = (np.random.default_rng(seed).permutation(size)[:k] for seed in range(_SAMPLES))
-    kept = np.asarray(jaxsel.prune(task.pool, k, labels=task.labels, regression=True).indices)
-    return 100 * (
-        _log_errors(task, kept) - np.mean([_log_errors(task, x) for x in samples], axis=0)
-    )
+    def change(seed: int) -> np.ndarray:
+        order = np.random.default_rng(seed).permutation(len(task.pool))
+        kept = jaxsel.prune(task.pool[order], k, labels=task.labels[order], regression=True)
+        return _log_errors(task, kept.rows(order)) - _log_errors(task, order[:k])
+
+    return 100 * np.mean([change(seed) for seed in range(_SAMPLES)], axis=0)
 
 
 def compare(sets: dict[str, Task]) -> None:
