@@ -20,7 +20,9 @@ install: | $(BIN)/python
 demo: $(VENV)/.has-sklearn
 	$(BIN)/python -m jaxsel
 
-test floors quick newest: export OPENBLAS_NUM_THREADS ?= 1
+# These run side by side, and on busy cores the threads of BLAS and OpenMP spin while they wait.
+test floors quick newest notebooks: export OPENBLAS_NUM_THREADS ?= 1
+test floors quick newest notebooks: export OMP_NUM_THREADS ?= 1
 
 # The suite compiles with the least effort. A part of it runs again with the flags that users have.
 test: $(VENV)/.has-test
