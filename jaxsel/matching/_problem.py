@@ -228,9 +228,9 @@ def make_problem(
 def _default_ridge(matrix: jax.Array, target: jax.Array, sample: jax.Array) -> jax.Array:
     """λ / n = max(2e-6 min(d, 25) / (n_l + k), 1e-7), for a kernel whose mean diagonal is 1.
 
-    With too small a λ, the ratio tells each item from its neighbours, and the batch goes to
-    outliers. That is worse in many dimensions d. With too large a λ, the batch crowds into the
-    densest regions. That is worse for a large `sample`, n_l + k.
+    With too small a λ, the batch crowds into the tightest cluster. That is worse in many
+    dimensions d. With too large a λ, the batch is drawn to the pool's centre. That is worse for a
+    large `sample`, n_l + k.
 
     d is the effective rank (Σ μ)² / Σ μ², for the eigenvalues μ of the kernel `matrix` once it is
     centred and weighted by the distribution `target`.

@@ -85,7 +85,7 @@ def test_ridge_is_on_the_kernel_as_given():
 
 
 def test_a_small_batch_with_the_default_ridge_has_typical_images_of_many_digits(rng):
-    """With too small a ridge it has outliers, which are further from the pool than random rows."""
+    """With too small a ridge it crowds into a few digits, and leaves the others uncovered."""
     images, digits = load_digits(return_X_y=True)
 
     def judge(pool, picks):
